@@ -1,0 +1,1 @@
+"""Per-clip features: their extractors, their cache and their stored tables."""

@@ -1,0 +1,71 @@
+"""Which device and number type to compute with, and how to fit in its memory."""
+
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from vidcap.errors import VidcapError
+from vidcap.progress import say
+
+if TYPE_CHECKING:
+    import torch
+
+T = TypeVar("T")
+
+
+def cores() -> int:
+    """The cores that this process may use. A pod sees all of its node's, so its quota counts too."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota = Path("/sys/fs/cgroup/cpu.max")
+    if quota.is_file():
+        allowed, period = quota.read_text().split()
+        if allowed != "max":
+            count = min(count, max(1, round(int(allowed) / int(period))))
+    return count
+
+
+@cache
+def device() -> "torch.device":
+    """CUDA when there is one. An empty CUDA_VISIBLE_DEVICES keeps the work on the CPU."""
+    import torch
+
+    torch.set_num_threads(min(torch.get_num_threads(), cores()))
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def compute_type(precision: str) -> "torch.dtype":
+    """For `auto`, bfloat16 where the hardware multiplies it natively; emulated, it is slower than float32."""
+    import torch
+
+    if precision != "auto":
+        return torch.bfloat16 if precision == "bfloat16" else torch.float32
+    if device().type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+class BatchSize:
+    """A batch size that halves, and stays halved, when the device runs out of memory."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def run(self, work: Callable[[int], T]) -> T:
+        """Call `work(size)` until it fits. It must be safe to repeat."""
+        import torch
+
+        while True:
+            try:
+                return work(self.size)
+            except torch.OutOfMemoryError as error:
+                if self.size == 1:
+                    raise VidcapError(
+                        "The GPU is out of memory even for a batch of one. Free it, or choose a smaller model."
+                    ) from error
+            self.size //= 2
+            torch.cuda.empty_cache()
+            say(f"Out of GPU memory: going on with batches of {self.size}.")

@@ -1,0 +1,1 @@
+"""The vocabulary, the generators, the evaluator and the picker, and their training."""

@@ -1,0 +1,127 @@
+"""From a recipe's name or file, with the user's changes, to checked settings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from vidcap.errors import VidcapError, nearest
+from vidcap.progress import say
+from vidcap.recipes.schema import from_plain
+from vidcap.recipes.settings import CATEGORY, Feature, Precomputed, Recipe
+
+BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
+_PATH_KEYS = ("path", "weights", "codebooks")
+
+
+def load_recipe(
+    source: str, overrides: Sequence[str] = (), precomputed: Mapping[str, str] | None = None, has_videos: bool = True
+) -> Recipe:
+    """`overrides` are `key=value` lines; `precomputed` maps feature names to files that stand in for them."""
+    plain = _read(source)
+    for name, path in (precomputed or {}).items():
+        replaced = plain.setdefault("features", {}).get(name, {})
+        text_encoder = {key: replaced[key] for key in ("backbone", "weights") if key in replaced}
+        plain["features"][name] = {"kind": "precomputed", "path": str(Path(path).absolute()), **text_encoder}
+    for override in overrides:
+        _override(plain, override)
+    _anchor_paths(plain, Path.cwd())
+    recipe = from_plain(Recipe, plain)
+    if not has_videos:
+        recipe = _without_extraction(recipe)
+    if unread := [name for name in precomputed or {} if name not in _read_features(recipe)]:
+        raise VidcapError(
+            f"No model of the recipe reads the feature '{unread[0]}'. Name it after a feature that it replaces "
+            f"({', '.join(_read_features(recipe))}), or add it to a generator with --set."
+        )
+    return recipe
+
+
+def _read(source: str, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
+    path = BUILT_IN.get(source, Path(source)).absolute()
+    if not path.is_file():
+        raise VidcapError(f"'{source}' is neither a recipe file nor a built-in recipe. {nearest(source, BUILT_IN)}")
+    if path.resolve() in seen:
+        raise VidcapError(f"The recipe {path} extends itself.")
+    plain = _parse(path.read_bytes(), str(path))
+    if not isinstance(plain, dict):
+        raise VidcapError(f"{path} must hold a mapping of settings.")
+    _anchor_paths(plain, path.parent)
+    plain.setdefault("name", path.stem)
+    if base := str(plain.pop("extends", "")):
+        return _merge(_read(base if base in BUILT_IN else str(path.parent / base), (*seen, path.resolve())), plain)
+    return plain
+
+
+def _parse(text: str | bytes, where: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError as error:
+        raise VidcapError(f"{where} is not valid YAML: {error}") from error
+
+
+def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """`changes` laid over `base`. A null removes a key, and a feature of another kind starts afresh."""
+    merged = dict(base)
+    for key, value in changes.items():
+        old = merged.get(key)
+        if value is None and key in merged:
+            del merged[key]
+        elif isinstance(value, dict) and isinstance(old, dict) and value.get("kind") in (None, old.get("kind")):
+            merged[key] = _merge(old, value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def _override(plain: dict[str, Any], override: str) -> None:
+    key, equals, text = override.partition("=")
+    if not equals or not key:
+        raise VidcapError(f"--set takes key=value, such as seed=1, not '{override}'.")
+    change = _parse(text, f"The value of --set {key}")
+    for part in reversed(key.strip().split(".")):
+        change = {part: change}
+    merged = _merge(plain, change)
+    plain.clear()
+    plain.update(merged)
+
+
+def _anchor_paths(plain: dict[str, Any], folder: Path) -> None:
+    """Make relative paths absolute, since stages run elsewhere. URLs and run ids name no file here, and stay."""
+    features = plain.get("features")
+    for feature in features.values() if isinstance(features, dict) else ():
+        for key in _PATH_KEYS if isinstance(feature, dict) else ():
+            if isinstance(value := feature.get(key), str) and (folder / Path(value).expanduser()).exists():
+                feature[key] = str(folder / Path(value).expanduser())
+
+
+def _read_features(recipe: Recipe) -> list[str]:
+    read = {name for generator in recipe.generators.values() for name in generator.inputs}
+    return [name for name in recipe.features if name in {*read, *recipe.evaluator.inputs, recipe.pool.text_feature}]
+
+
+def _without_extraction(recipe: Recipe) -> Recipe:
+    """Leave out the features that need videos. An input that loses all of its features takes the given ones."""
+    given: dict[str, Feature] = {name: item for name, item in recipe.features.items() if isinstance(item, Precomputed)}
+    if not given:
+        raise VidcapError("Give --videos DIR, or precomputed arrays with --features NAME=PATH, or try --demo.")
+    if lost := [name for name in recipe.features if name not in given]:
+        say(f"No videos, so the models read {', '.join(given)} in place of {', '.join(lost)}.")
+
+    def kept(names: tuple[str, ...]) -> tuple[str, ...]:
+        left = tuple(name for name in names if name not in lost)
+        return left if left == names or set(left) - {CATEGORY} else (*given, *left)
+
+    generators = {
+        name: replace(item, init=kept(item.init), persist=kept(item.persist), attend=kept(item.attend))
+        for name, item in recipe.generators.items()
+    }
+    return replace(
+        recipe,
+        features=given,
+        generators=generators,
+        evaluator=replace(recipe.evaluator, inputs=kept(recipe.evaluator.inputs)),
+        pool=replace(recipe.pool, text_feature=recipe.pool.text_feature if recipe.pool.text_feature in given else None),
+    )

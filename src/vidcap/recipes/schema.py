@@ -1,0 +1,98 @@
+"""Build frozen dataclasses from plain YAML or JSON values, checking each against its annotation."""
+
+import dataclasses
+import json
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+
+from vidcap.errors import VidcapError, nearest
+
+T = TypeVar("T")
+
+_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
+
+
+@dataclass(frozen=True)
+class Range:
+    """Inclusive bounds on an annotated number."""
+
+    low: float
+    high: float = math.inf
+
+
+def to_plain(settings: Any) -> Any:
+    """The dicts, lists and scalars from which `from_plain` builds `settings` again."""
+    return json.loads(json.dumps(settings, default=dataclasses.asdict))
+
+
+def from_plain(kind: type[T], value: Any) -> T:
+    return cast(T, _build(kind, value, ""))
+
+
+def flatten(plain: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings by the dotted keys that `--set` takes."""
+    flat: dict[str, Any] = {}
+    for key, value in plain.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, dict) else {f"{prefix}{key}": value}
+    return flat
+
+
+def _wrong(key: str, wanted: str, value: Any) -> VidcapError:
+    return VidcapError(f"Setting '{key or 'recipe'}' must be {wanted}, not {value!r}.")
+
+
+def _build(kind: Any, value: Any, key: str) -> Any:
+    origin, arguments = get_origin(kind), get_args(kind)
+    if origin is Annotated:
+        number, bounds = _build(arguments[0], value, key), arguments[1]
+        if not bounds.low <= number <= bounds.high:
+            limits = f"at least {bounds.low}" if bounds.high == math.inf else f"from {bounds.low} to {bounds.high}"
+            raise _wrong(key, limits, value)
+        return number
+    if origin in (Union, UnionType):
+        return _build_union(arguments, value, key)
+    if origin is Literal:
+        if value not in arguments:
+            raise _wrong(key, "one of " + ", ".join(arguments), value)
+        return value
+    if origin is tuple:
+        return tuple(_build(arguments[0], item, key) for item in (value if isinstance(value, list) else [value]))
+    if origin is dict or dataclasses.is_dataclass(kind):
+        if not isinstance(value, dict):
+            raise _wrong(key, "a mapping", value)
+        if origin is dict:
+            return {str(name): _build(arguments[1], item, f"{key}.{name}") for name, item in value.items()}
+        return _build_dataclass(kind, value, f"{key}." if key else "")
+    if kind is float and type(value) in (int, float, str):
+        with suppress(ValueError):  # YAML reads 1e-3 as text
+            if math.isfinite(float(value)):
+                return float(value)
+    elif type(value) is kind:
+        return value
+    raise _wrong(key, _NAMES[kind], value)
+
+
+def _build_union(options: tuple[Any, ...], value: Any, key: str) -> Any:
+    if NoneType in options:
+        return None if value is None else _build(options[0], value, key)
+    if not isinstance(value, dict):
+        raise _wrong(key, "a mapping", value)
+    kinds = {option.kind: option for option in options}
+    chosen = value.get("kind", options[0].kind)
+    if not isinstance(chosen, str) or chosen not in kinds:
+        raise _wrong(f"{key}.kind", "one of " + ", ".join(kinds), chosen)
+    return _build(kinds[chosen], value, key)
+
+
+def _build_dataclass(kind: Any, value: dict[str, Any], prefix: str) -> Any:
+    hints = get_type_hints(kind, include_extras=True)
+    for name in value:
+        if name not in hints:
+            raise VidcapError(f"Unknown setting '{prefix}{name}'. {nearest(str(name), hints)}")
+    for field in dataclasses.fields(kind):
+        if field.name not in value and field.default is field.default_factory is dataclasses.MISSING:
+            raise VidcapError(f"Setting '{prefix}{field.name}' is missing.")
+    return kind(**{name: _build(hints[name], item, prefix + name) for name, item in value.items()})

@@ -1,0 +1,1 @@
+"""Caption metrics, and how sure a difference between them is."""
