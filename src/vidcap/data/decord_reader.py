@@ -1,0 +1,83 @@
+"""The second decoder. decord gives wrong frames for some files without a word, so it reads only kinds shown right."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from pathlib import Path
+
+import av
+import numpy as np
+
+from vidcap.data.container import Container
+from vidcap.data.workers import heartbeat
+from vidcap.errors import ClipError, VidcapError
+
+SUPPORTED = {("mov", "h264"), ("mov", "hevc"), ("matroska", "h264"), ("matroska", "vp8"), ("matroska", "vp9")}
+_MAX_DECODED_BYTES = 2**30  # decord decodes ahead without a bound
+_FAMILIAR = {"mov": "MP4/MOV", "matroska": "MKV/WebM"}
+
+
+def _refusal(what: str) -> ClipError:
+    return ClipError(f"decord does not read {what} reliably; use decoder=pyav")
+
+
+class DecordReader:
+    def __init__(self, path: Path, size: Callable[[int, int], tuple[int, int]]) -> None:
+        self._path = path.absolute()
+        self.wanted = 0.0
+        with closing(Container(path)) as container:
+            stream = container.stream
+            codec = stream.codec_context.codec.canonical_name
+            if (container.format, codec) not in SUPPORTED:
+                raise _refusal(f"{codec} in {_FAMILIAR.get(container.format, container.format)}")
+            if len(container.input.streams.video) > 1:
+                raise _refusal("files with a cover picture or several video streams")
+            self._times, seconds = _timeline(container)
+            container.check_whole(seconds)
+            self.duration = (
+                container.declared if self._times[-1] < container.declared else self._times[-1] + container.step
+            )
+            self._size = size(round(stream.width * (stream.sample_aspect_ratio or 1)), stream.height)
+        if len(self._times) * self._size[0] * self._size[1] * 3 > _MAX_DECODED_BYTES:
+            raise _refusal("clips that decode to more than 1 GiB")
+
+    def pictures(self) -> Iterator[tuple[float, Callable[[], np.ndarray]]]:
+        try:
+            import decord
+        except ImportError as error:
+            raise VidcapError("decord is not installed; it has no wheels for Arm. Use decoder=pyav.") from error
+        try:
+            reader = decord.VideoReader(str(self._path), width=self._size[0], height=self._size[1], num_threads=1)
+            if len(reader) != len(self._times):
+                raise _refusal("this file, whose frames it miscounts,")
+            for time in self._times:
+                heartbeat()
+                yield time, reader.next().asnumpy
+        except (decord.DECORDError, RuntimeError) as error:
+            raise ClipError(f"decord failed on it: {str(error).strip().splitlines()[0]}") from error
+
+    def close(self) -> None:
+        """decord's reader lives only while `pictures` runs."""
+
+
+def _timeline(container: Container) -> tuple[list[float], float]:
+    """Frame times and the film's span, from the packets. Only the first frame is decoded, for its rotation."""
+    tick = float(container.stream.time_base or 0)
+    spans = []
+    first: list[av.VideoFrame] = []
+    for packet in container.packets():
+        if packet.is_discard:
+            raise _refusal("files that were cut without re-encoding")
+        if packet.pts is not None:
+            spans.append((packet.pts * tick, (packet.duration or 0) * tick or container.step))
+        try:
+            first = first or container.stream.decode(packet)
+        except av.FFmpegError as error:
+            raise ClipError(f"damaged: {error.strerror}") from error
+    if not first or not spans:
+        raise ClipError("no frame could be decoded")
+    if first[0].rotation:
+        raise _refusal("rotated video")
+    if first[0].width % 2 or first[0].height % 2:
+        raise _refusal("frames of an odd size")
+    spans.sort()
+    return [start - spans[0][0] for start, _ in spans], sum(spans[-1]) - spans[0][0]

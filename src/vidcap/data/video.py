@@ -1,0 +1,145 @@
+"""Frames as a player shows them: upright, with square pixels, chosen by time."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from vidcap.errors import ClipError
+
+VERSION = 1  # goes up when any file would give other frames or another verdict
+
+
+@dataclass(frozen=True)
+class Clip:
+    """A video file, or the part of it from `start` to `end` seconds."""
+
+    path: Path
+    decoder: str = "pyav"
+    start: float = 0.0
+    end: float | None = None
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How to size frames: scale the short side to `scale`, or all to `stretch`; then cut a centred square."""
+
+    scale: int | None = None
+    stretch: tuple[int, int] | None = None  # width, height
+    crop: int | None = None
+    shrink_only: bool = False
+
+    def size(self, width: int, height: int) -> tuple[int, int]:
+        if self.stretch:
+            return self.stretch
+        short = min(width, height)
+        if self.scale is None or (self.shrink_only and short <= self.scale):
+            return width, height
+        return round(width * self.scale / short), round(height * self.scale / short)
+
+    def cut(self, pixels: np.ndarray) -> np.ndarray:
+        if self.crop:
+            top, left = (pixels.shape[0] - self.crop) // 2, (pixels.shape[1] - self.crop) // 2
+            pixels = pixels[top : top + self.crop, left : left + self.crop]
+        return np.ascontiguousarray(pixels)
+
+
+AS_SHOWN = Fit()
+
+
+class Picture(Protocol):
+    """A decoded frame, whose costly conversion to RGB waits until it is wanted."""
+
+    def __call__(self) -> np.ndarray: ...
+
+
+class Reader(Protocol):
+    duration: float  # seconds
+    wanted: float  # the reader may skip frames that are no longer on screen at this time
+
+    def pictures(self) -> Iterator[tuple[float, Picture]]:
+        """Frames in display order with their start times. Raises ClipError at the end of a file that is cut short."""
+
+    def close(self) -> None: ...
+
+
+def _open(clip: Clip, fit: Fit) -> "closing[Reader]":
+    if clip.decoder == "decord":
+        from vidcap.data.decord_reader import DecordReader
+
+        return closing(DecordReader(clip.path, fit.size))
+    from vidcap.data.pyav_reader import PyAVReader
+
+    return closing(PyAVReader(clip.path, fit.size))
+
+
+def duration(clip: Clip) -> float:
+    with _open(clip, AS_SHOWN) as reader:
+        return reader.duration
+
+
+def check(clip: Clip) -> dict[str, float]:
+    """Decode every frame of a file. Raises ClipError with the reason why it cannot be used."""
+    with _open(clip, Fit(scale=32)) as reader:
+        frames = 0
+        for _, picture in reader.pictures():
+            if frames == 0:
+                picture()
+            frames += 1
+        return {"frames": frames, "seconds": reader.duration}
+
+
+def read_frames(clip: Clip | Path | str, fit: Fit = AS_SHOWN) -> Iterator[np.ndarray]:
+    """Every frame, as (height, width, 3) uint8 RGB. A part within which no frame starts gives the one on screen."""
+    clip = clip if isinstance(clip, Clip) else Clip(Path(clip))
+    with _open(clip, fit) as reader:
+        reader.wanted = clip.start
+        before, found = None, False
+        for time, picture in reader.pictures():
+            if clip.end is not None and time >= clip.end:
+                break
+            if time >= clip.start:
+                found = True
+                yield fit.cut(picture())
+            else:
+                before = picture
+        if before and not found:
+            yield fit.cut(before())
+
+
+def sample_frames(clip: Clip, fit: Fit, frames: int | None = None, fps: float = 1.0) -> Iterator[np.ndarray]:
+    """The frames on screen at the middles of `frames` equal spans, or else of spans of 1/`fps` seconds."""
+    with _open(clip, fit) as reader:
+        seconds = (reader.duration if clip.end is None else min(clip.end, reader.duration)) - clip.start
+        offsets: Iterable[float]
+        if frames or seconds * fps <= 1:
+            offsets = [(index + 0.5) * seconds / (frames or 1) for index in range(frames or 1)]
+        else:
+            offsets = takewhile(lambda offset: offset < seconds, ((index + 0.5) / fps for index in count()))
+        times = (clip.start + offset for offset in offsets)
+        for picture in _on_screen(reader, times, to_the_end=clip.end is None):
+            yield fit.cut(picture())
+
+
+def _on_screen(reader: Reader, times: Iterator[float], to_the_end: bool) -> Iterator[Picture]:
+    target: float | None = next(times)
+    reader.wanted = target or 0.0
+    shown = None
+    for time, picture in reader.pictures():
+        # The margin keeps a time that falls exactly on a frame from depending on the container's clock.
+        while shown and target is not None and time > target + 1e-3:
+            yield shown
+            target = next(times, None)
+        if target is None and not to_the_end:
+            return
+        reader.wanted = reader.duration if target is None else target  # only the end shows that a file is whole
+        shown = picture
+    if shown is None:
+        raise ClipError("no frame could be decoded")
+    while target is not None:
+        yield shown
+        target = next(times, None)

@@ -1,0 +1,199 @@
+"""Per-clip work in other processes, so that a decoder that crashes or hangs costs one clip.
+
+The workers are plain subprocesses. Forking is unsafe after CUDA or a decoder has started, and multiprocessing's
+spawn would run the caller's main script again.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from queue import Empty, Full, Queue, SimpleQueue
+from threading import Event
+from typing import Any, TypeVar
+
+from vidcap.errors import ClipError, VidcapError
+from vidcap.hardware import cores
+
+Task = TypeVar("Task")
+Item = TypeVar("Item")
+
+DEADLINE_SECONDS = 120.0  # without a decoded frame; generous, because a first clip may compile kernels
+_ITEMS_AHEAD = 8
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+
+_parent: Connection | None = None
+_last_beat = 0.0
+
+
+class WorkerLost(ClipError):
+    """The worker died or hung. The clip itself may be fine, so the verdict is not remembered."""
+
+
+def heartbeat() -> None:
+    """Tell the parent, if this is a worker, that the clip is moving."""
+    global _last_beat
+    if _parent and time.monotonic() - _last_beat > 0.5:
+        _last_beat = time.monotonic()
+        _parent.send(("beat", None))
+
+
+def serve(descriptor: int) -> None:
+    """A worker's life: run tasks until the parent closes the pipe or dies."""
+    global _parent
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _parent = Connection(descriptor)
+    with suppress(EOFError, ConnectionError):
+        while True:
+            function, task = _parent.recv()
+            try:
+                result = function(task)
+                for item in result if isinstance(result, Iterator) else [result]:
+                    _parent.send(("item", item))
+                _parent.send(("end", None))
+            except (VidcapError, OSError) as error:
+                _parent.send(("end", error))
+            except Exception as error:
+                _parent.send(("end", WorkerLost(f"its worker failed with {type(error).__name__}: {error}")))
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.pipe, theirs = Pipe()
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            env={**os.environ, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(sys.path)},
+        )
+        theirs.close()
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self.pipe.close()
+
+
+_idle: SimpleQueue[_Worker] = SimpleQueue()  # kept between calls, which spares a server their start-up
+
+
+def _hire() -> _Worker:
+    with suppress(Empty):
+        while (worker := _idle.get_nowait()).process.poll() is not None:
+            worker.stop()
+        return worker
+    return _Worker()
+
+
+class _Stream:
+    """One task's items, on their way from a worker through a relay thread to the caller."""
+
+    def __init__(self) -> None:
+        self.abandoned = Event()
+        self._messages: Queue[tuple[str, Any]] = Queue(_ITEMS_AHEAD)
+
+    def __iter__(self) -> Iterator[Any]:
+        while (message := self._messages.get())[0] == "item":
+            yield message[1]
+        if message[1]:
+            raise message[1]
+
+    def relay(self, function: Callable[[Any], Any], task: Any) -> None:
+        try:
+            outcome = self._converse(function, task)
+        except Exception as error:  # for the caller to raise, who would otherwise wait for ever
+            outcome = error
+        self._put(("end", outcome))
+
+    def _converse(self, function: Callable[[Any], Any], task: Any) -> Exception | None:
+        worker: _Worker | None = _hire()
+        assert worker
+        try:
+            worker.pipe.send((function, task))
+            heard = time.monotonic()
+            while not self.abandoned.is_set():
+                if not worker.pipe.poll(0.2):
+                    if time.monotonic() - heard > DEADLINE_SECONDS:
+                        return WorkerLost(f"decoding made no progress for {DEADLINE_SECONDS:.0f} seconds")
+                    continue
+                kind, value = worker.pipe.recv()
+                if kind == "end":
+                    _idle.put(worker)
+                    worker = None
+                    return value
+                if kind == "item":
+                    self._put((kind, value))
+                heard = time.monotonic()
+            return None
+        except (EOFError, OSError):
+            return WorkerLost("its worker process died")
+        finally:
+            if worker:
+                worker.stop()
+
+    def _put(self, message: tuple[str, Any]) -> None:
+        while not self.abandoned.is_set():
+            with suppress(Full):
+                return self._messages.put(message, timeout=0.2)
+        return None
+
+
+def streams(
+    function: Callable[[Task], Iterator[Item] | Item], tasks: Iterable[Task], tasks_ahead: int = 2
+) -> Iterator[Iterable[Item]]:
+    """For each task in order, the items that `function` yields. Reading them raises what it raised.
+
+    Each worker runs at most `tasks_ahead` tasks, and a few items, ahead of the caller, which bounds memory.
+    """
+    pending: deque[_Stream] = deque()
+    waiting = iter(tasks)
+    workers = cores()
+    with ThreadPoolExecutor(workers) as relays:
+        try:
+            while True:
+                for task in waiting:
+                    pending.append(_Stream())
+                    relays.submit(pending[-1].relay, function, task)
+                    if len(pending) >= workers * tasks_ahead:
+                        break
+                if not pending:
+                    return
+                yield pending[0]
+                pending.popleft().abandoned.set()
+        finally:
+            relays.shutdown(wait=False, cancel_futures=True)
+            for stream in pending:
+                stream.abandoned.set()
+
+
+def results(function: Callable[[Task], Item], tasks: Iterable[Task]) -> Iterator[Item | ClipError]:
+    """For each task in order, what `function` returns, or the ClipError that it raises."""
+    for stream in streams(function, tasks, tasks_ahead=8):
+        try:
+            (result,) = stream
+        except ClipError as error:
+            yield error
+        else:
+            yield result
+
+
+def with_retry(
+    attempt: Callable[[list[Task]], Iterable[Item | ClipError]], tasks: list[Task]
+) -> Iterator[tuple[int, Item | ClipError]]:
+    """Each task's index and outcome. A task whose worker was lost, perhaps by chance, is tried once more at the end."""
+    lost = []
+    for index, outcome in enumerate(attempt(tasks)):
+        if isinstance(outcome, WorkerLost):
+            lost.append(index)
+        else:
+            yield index, outcome
+    if lost:
+        yield from zip(lost, attempt([tasks[index] for index in lost]), strict=True)
