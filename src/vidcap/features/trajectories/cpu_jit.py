@@ -1,0 +1,94 @@
+"""Compilation settings, and short vectors for the loops that LLVM does not vectorise by itself.
+
+Vectors are plain LLVM types, so they compile for any processor. `load` and `store` check no bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import types
+from numba.extending import intrinsic, models, overload, register_model
+
+_OPTIONS: dict[str, Any] = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "nogil": True}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    try:
+        return numba.njit(cache=True, **_OPTIONS)(function)
+    except RuntimeError:
+        # Neither the package nor the user's cache folder is writable: compile in each process.
+        return numba.njit(**_OPTIONS)(function)
+
+
+def helper(function: Callable[..., Any]) -> Any:
+    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(manager.lookup(vector.dtype).get_value_type(), vector.lanes))
+
+
+def _pointer(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.bitcast(builder.gep(data, [args[1]]), context.get_value_type(vector).as_pointer())
+
+
+def _load(_: Any, array: Any, at: Any, lanes: Any) -> Any:
+    """`lanes` elements of a contiguous array, from a flat index."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    vector = Vector(array.dtype, lanes.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = _pointer(context, builder, signature, args, vector)
+        return builder.load(pointer, align=4, typ=context.get_value_type(vector))
+
+    return vector(array, types.intp, lanes), generate
+
+
+def _store(_: Any, array: Any, at: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _pointer(context, builder, signature, args, vector), align=4)
+
+    return types.void(array, types.intp, vector), generate
+
+
+load: Any = intrinsic(prefer_literal=True)(_load)
+store: Any = intrinsic(_store)
+
+
+def _define(operation: Any, on_integers: str, on_floats: str) -> None:
+    """Overload an operator for a vector with a vector or a scalar."""
+
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            a, b = args
+            if not isinstance(right, Vector):
+                first = builder.insert_element(a, b, ir.IntType(32)(0))
+                b = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), left.lanes)(None))
+            if isinstance(left.dtype, types.Integer):
+                return getattr(builder, on_integers)(a, b)
+            return getattr(builder, on_floats)(a, b, flags=("contract",))
+
+        return left(left, left if isinstance(right, Vector) else left.dtype), generate
+
+    @overload(operation)
+    def _(left, right):  # type: ignore[no-untyped-def]  # numba compares the two signatures, annotations included
+        return (lambda left, right: apply(left, right)) if isinstance(left, Vector) else None
+
+
+_define(operator.add, "add", "fadd")
+_define(operator.sub, "sub", "fsub")
+_define(operator.mul, "mul", "fmul")
