@@ -1,6 +1,12 @@
 """What differs between devices: the array library and the per-pixel kernels."""
 
+import os
+import shutil
+import sysconfig
 from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -54,7 +60,11 @@ class Backend:
     xp: Any  # numpy or torch; the algorithm uses only what they spell alike
     device: str
     kernels: Kernels
-    batch_pixels: int  # full-size pixels in a batch of frames
+    batch_frames: int  # at 320x240
+
+    def batch(self, height: int, width: int) -> int:
+        """Frames in a batch. It has about the same number of pixels at any size, so memory is about the same too."""
+        return min(max(self.batch_frames * 320 * 240 // (height * width), 1), 2 * self.batch_frames)
 
     def array(self, values: Any, dtype: Any = None) -> Array:
         return self.xp.asarray(values, dtype=dtype, device=self.device)
@@ -69,19 +79,35 @@ class Backend:
         return values if self.xp is np else values.cpu().numpy()
 
 
+@cache
 def get_backend(device: str) -> Backend:
-    """`cpu`, `cuda` or `cuda:N`; `cpu:torch` runs the CUDA form on CPU tensors."""
+    """`cpu`, `cuda` or `cuda:N`.
+
+    For tests, `cpu:torch` and `cpu:triton` run the CUDA kernels on CPU tensors; the latter needs TRITON_INTERPRET=1.
+    """
     if device == "cpu":
         from . import cpu_kernels
 
-        return Backend(np, "cpu", cpu_kernels, 4 * 320 * 240)
-    if device != "cpu:torch" and device.partition(":")[0] != "cuda":
+        return Backend(np, "cpu", cpu_kernels, batch_frames=4)
+    on_gpu = device.partition(":")[0] == "cuda"
+    if not on_gpu and device not in ("cpu:torch", "cpu:triton"):
         raise ValueError(f"unknown device {device!r}: use cpu, cuda or cuda:N")
 
     import torch
 
     from .torch_kernels import TorchKernels
 
-    if device == "cpu:torch":
-        return Backend(torch, "cpu", TorchKernels("cpu"), 4 * 320 * 240)
-    return Backend(torch, device, TorchKernels(device), 128 * 320 * 240)
+    form = TorchKernels
+    if device == "cpu:triton" or (on_gpu and _triton_usable()):
+        from .triton_kernels import TritonKernels
+
+        form = TritonKernels
+    place = device if on_gpu else "cpu"
+    return Backend(torch, place, form(place), batch_frames=128 if on_gpu else 4)
+
+
+def _triton_usable() -> bool:
+    # Triton builds its launchers with a C compiler, against Python's headers.
+    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
+    headers = Path(sysconfig.get_path("include"), "Python.h").exists()
+    return bool(compiler and headers and find_spec("triton")) and os.environ.get("VIDCAP_TRITON") != "0"

@@ -8,10 +8,12 @@ from numpy import float32 as f32
 from numpy import uint64 as u64
 
 from . import spec
+from .cpu_jit import LANES, aligned_zeros, helper, kernel, load, rotate, store
 from .spec import CURVE_TAPS, POLY_RADIUS, REGULARISER, SLOPE_TAPS, SMOOTH_TAPS, TERMS, WINDOW_RADIUS, WINDOW_TAPS
-from .cpu_jit import helper, kernel, load, store
 
 WINDOW = 2 * WINDOW_RADIUS + 1
+PIXEL_LANES = 8  # the vector that holds one pixel's TERMS
+SPARE = PIXEL_LANES - TERMS
 
 
 @helper
@@ -66,30 +68,31 @@ def _refine(
     before: np.ndarray, after: np.ndarray, u: np.ndarray, v: np.ndarray, damp_x: np.ndarray, damp_y: np.ndarray
 ) -> None:
     frames, height, width = u.shape
+    stride = -(-width // LANES) * LANES
     source = np.empty(width, np.int32)
     weights = np.empty((3, width), f32)
-    pair = np.empty(TERMS * width, f32)
-    equations = np.empty((TERMS, width + 2 * WINDOW_RADIUS), f32)
-    ring = np.empty((WINDOW, TERMS * width), f32)
-    total = np.empty(TERMS * width, f32)
+    moved = np.empty(TERMS * width + SPARE, f32)
+    equations = aligned_zeros(TERMS * (stride + LANES), f32).reshape(TERMS, stride + LANES)
+    ring = aligned_zeros(WINDOW * TERMS * stride, f32).reshape(WINDOW, TERMS, stride)
+    total = aligned_zeros(TERMS * stride, f32).reshape(TERMS, stride)
     for t in range(frames):
         # The flow is overwritten WINDOW_RADIUS rows behind the row that is being read.
         for y in range(height + WINDOW_RADIUS):
             if y < height:
                 _locate(u[t, y], v[t, y], y, height, source, weights)
-                _pair_up(before[t, y], after[t], source, weights, pair)
-                _equations(pair, weights[2], u[t, y], v[t, y], damp_x, damp_y[y], equations)
+                _interpolate(after[t], source, weights, moved)
+                _equations(before[t, y].reshape(-1), moved, weights[2], u[t, y], v[t, y], damp_x, damp_y[y], equations)
                 for k in range(TERMS):
                     _replicate(equations[k], WINDOW_RADIUS, width)
-                    _average_along(equations[k], ring[y % WINDOW, k * width : (k + 1) * width])
+                    _average_along(equations[k], ring[y % WINDOW, k])
             if y >= WINDOW_RADIUS:
                 _average_across(ring, y - WINDOW_RADIUS, height, total)
-                _solve(total.reshape(TERMS, width), u[t, y - WINDOW_RADIUS], v[t, y - WINDOW_RADIUS])
+                _solve(total, u[t, y - WINDOW_RADIUS], v[t, y - WINDOW_RADIUS])
 
 
 @helper
 def _locate(u: np.ndarray, v: np.ndarray, y: int, height: int, source: np.ndarray, weights: np.ndarray) -> None:
-    """Where each pixel lands: the index of its top-left neighbour, the two fractions, and 1 if it is inside."""
+    """Where each pixel lands: the index of its top-left neighbour's terms, the two fractions, and 1 if it is inside."""
     width = len(u)
     for x in range(width):
         to_x, to_y = f32(np.int32(x)) + u[x], f32(y) + v[x]
@@ -101,34 +104,38 @@ def _locate(u: np.ndarray, v: np.ndarray, y: int, height: int, source: np.ndarra
         weights[2, x] = f32(1) if inside else f32(0)
 
 
-_SIGNS = np.array([-1, -1, 1, 1, 1], f32)
-
-
 @helper
-def _pair_up(before: np.ndarray, after: np.ndarray, source: np.ndarray, weights: np.ndarray, pair: np.ndarray) -> None:
-    """The difference of the two frames' linear terms and the sum of their quadratic ones."""
+def _interpolate(terms: np.ndarray, source: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     width = len(source)
-    signs = load(_SIGNS, 0, TERMS)
     for x in range(width):
-        upper, lower = source[x], source[x] + TERMS * width
-        top, bottom = load(after, upper, TERMS), load(after, lower, TERMS)
-        top = top + (load(after, upper + TERMS, TERMS) - top) * weights[0, x]
-        bottom = bottom + (load(after, lower + TERMS, TERMS) - bottom) * weights[0, x]
-        moved = top + (bottom - top) * weights[1, x]
-        store(pair, TERMS * x, load(before, TERMS * x, TERMS) + moved * (signs * weights[2, x]))
+        upper, lower, along, across = source[x], source[x] + TERMS * width, weights[0, x], weights[1, x]
+        # The right neighbour is loaded into the last lanes, so that no load passes the end of the array.
+        left, right = load(terms, upper, PIXEL_LANES), load(terms, upper + TERMS - SPARE, PIXEL_LANES)
+        left = left + (load(terms, lower, PIXEL_LANES) - left) * across
+        right = right + (load(terms, lower + TERMS - SPARE, PIXEL_LANES) - right) * across
+        store(out, TERMS * x, left + (rotate(right, SPARE) - left) * along)
 
 
 @helper
 def _equations(
-    pair: np.ndarray, inside: np.ndarray, u: np.ndarray, v: np.ndarray, damp: np.ndarray, row: f32, out: np.ndarray
+    own: np.ndarray,
+    moved: np.ndarray,
+    inside: np.ndarray,
+    u: np.ndarray,
+    v: np.ndarray,
+    damp_x: np.ndarray,
+    damp_y: f32,
+    out: np.ndarray,
 ) -> None:
     """Each pixel's normal equations: the matrix's xx, xy and yy, then the right-hand side's x and y."""
     for x in range(len(u)):
-        at, weight = TERMS * x, damp[x] * row
-        mean = weight * (f32(1) - f32(0.5) * inside[x])
-        xx, yy, xy = mean * pair[u64(at + 2)], mean * pair[u64(at + 3)], f32(0.5) * mean * pair[u64(at + 4)]
-        bx = f32(0.5) * weight * pair[u64(at)] + xx * u[x] + xy * v[x]
-        by = f32(0.5) * weight * pair[u64(at + 1)] + xy * u[x] + yy * v[x]
+        at, weight, seen = TERMS * x, damp_x[x] * damp_y, inside[x]
+        mean = weight * (f32(1) - f32(0.5) * seen)
+        xx = mean * (own[u64(at + 2)] + seen * moved[u64(at + 2)])
+        yy = mean * (own[u64(at + 3)] + seen * moved[u64(at + 3)])
+        xy = f32(0.5) * mean * (own[u64(at + 4)] + seen * moved[u64(at + 4)])
+        bx = f32(0.5) * weight * (own[u64(at)] - seen * moved[u64(at)]) + xx * u[x] + xy * v[x]
+        by = f32(0.5) * weight * (own[u64(at + 1)] - seen * moved[u64(at + 1)]) + xy * u[x] + yy * v[x]
         to = x + WINDOW_RADIUS
         out[0, to], out[1, to], out[2, to] = xx * xx + xy * xy, (xx + yy) * xy, yy * yy + xy * xy
         out[3, to], out[4, to] = xx * bx + xy * by, xy * bx + yy * by
@@ -137,22 +144,27 @@ def _equations(
 @helper
 def _average_along(padded: np.ndarray, out: np.ndarray) -> None:
     r = WINDOW_RADIUS
-    for x in range(len(out)):
-        total = WINDOW_TAPS[r] * padded[x + r]
+    for x in range(0, len(out), LANES):
+        total = load(padded, x + r, LANES) * WINDOW_TAPS[r]
         for k in range(1, WINDOW_RADIUS + 1):
-            total += WINDOW_TAPS[r + k] * (padded[u64(x + r - k)] + padded[u64(x + r + k)])
-        out[x] = total
+            total = total + (load(padded, x + r - k, LANES) + load(padded, x + r + k, LANES)) * WINDOW_TAPS[r + k]
+        store(out, x, total)
 
 
 @helper
 def _average_across(ring: np.ndarray, y: int, height: int, out: np.ndarray) -> None:
-    r = WINDOW_RADIUS
-    for x in range(len(out)):
-        total = WINDOW_TAPS[r] * ring[u64(y) % u64(WINDOW), x]
+    r, size = WINDOW_RADIUS, out.size
+    for x in range(0, size, LANES):
+        total = load(ring, _ring_row(y, height) * size + x, LANES) * WINDOW_TAPS[r]
         for k in range(1, WINDOW_RADIUS + 1):
-            above, below = u64(max(y - k, 0)) % u64(WINDOW), u64(min(y + k, height - 1)) % u64(WINDOW)
-            total += WINDOW_TAPS[r + k] * (ring[above, x] + ring[below, x])
-        out[x] = total
+            above, below = _ring_row(y - k, height) * size + x, _ring_row(y + k, height) * size + x
+            total = total + (load(ring, above, LANES) + load(ring, below, LANES)) * WINDOW_TAPS[r + k]
+        store(out, x, total)
+
+
+@helper
+def _ring_row(y: int, height: int) -> int:
+    return int(np.int64(u64(min(max(y, 0), height - 1)) % u64(WINDOW)))
 
 
 @helper

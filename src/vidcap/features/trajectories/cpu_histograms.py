@@ -5,11 +5,9 @@ from numpy import float32 as f32
 from numpy import int32 as i32
 from numpy import uint64 as u64
 
-from .spec import BIN_FLOOR, CELL, DIRECTIONS, MAGNITUDE_UNIT, MAX_MAGNITUDE, OCTANT_SERIES, ROOT_UNIT, STILL
 from .cpu_images import mirror
-from .cpu_jit import helper, kernel, load, store
-
-LANES = 16  # the bins of one pixel, padded to a vector
+from .cpu_jit import LANES, aligned_zeros, helper, kernel, load, store
+from .spec import BIN_FLOOR, CELL, DIRECTIONS, MAGNITUDE_UNIT, MAX_MAGNITUDE, OCTANT_SERIES, ROOT_UNIT, STILL
 
 
 def describe(first: np.ndarray, second: np.ndarray | None, patches: np.ndarray, sums: np.ndarray) -> None:
@@ -22,10 +20,11 @@ def _describe(first: np.ndarray, second: np.ndarray, is_flow: bool, patches: np.
     bins = sums.shape[1] // 4
     dx, dy = np.zeros(width, f32), np.zeros(width, f32)
     votes = np.empty((4, width), i32)
-    columns, integral = _aligned_zeros(width * LANES), _aligned_zeros((width + 1) * LANES)
+    # A pixel's bins are padded to one vector.
+    columns, integral = aligned_zeros(width * LANES, i32), aligned_zeros((width + 1) * LANES, i32)
     bounds = np.searchsorted(patches[:, 0], np.arange(frames + 1))
     # For each patch: the left and right cells' sums down to its top edge, then down to its middle.
-    edges = _aligned_zeros(np.diff(bounds).max() * 4 * LANES)
+    edges = aligned_zeros(np.diff(bounds).max() * 4 * LANES, i32)
     cells = np.empty(4 * bins + LANES, i32)
     for t in range(frames):
         here = patches[bounds[t] : bounds[t + 1]]
@@ -73,13 +72,6 @@ def _describe(first: np.ndarray, second: np.ndarray, is_flow: bool, patches: np.
             for x in range(width):
                 columns[np.uint32(votes[0, x])] += votes[2, x]
                 columns[np.uint32(votes[1, x])] += votes[3, x]
-
-
-@helper
-def _aligned_zeros(size: int) -> np.ndarray:
-    room = np.zeros(size + LANES, i32)
-    skip = -np.int64(room.ctypes.data) // 4 % LANES
-    return room[skip : skip + size]
 
 
 @helper

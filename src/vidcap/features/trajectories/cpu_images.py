@@ -6,8 +6,8 @@ from numpy import float32 as f32
 from numpy import uint64 as u64
 
 from . import spec
-from .spec import QUALITY, WARP_MARGIN
 from .cpu_jit import helper, kernel
+from .spec import QUALITY, WARP_MARGIN
 
 
 def grey(frames: list[np.ndarray]) -> np.ndarray:
@@ -33,11 +33,6 @@ def resize(images: np.ndarray, height: int, width: int, gain: float) -> np.ndarr
     if gain != 1:
         out *= gain
     return out
-
-
-def median(images: np.ndarray, out: np.ndarray) -> None:
-    for image, target in zip(images, out, strict=True):
-        cv2.medianBlur(image, spec.MEDIAN_SIZE, target)
 
 
 @helper

@@ -8,9 +8,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import types
 from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16  # 32-bit values in a cache line
 
 _OPTIONS: dict[str, Any] = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "nogil": True}
 
@@ -25,6 +28,13 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def helper(function: Callable[..., Any]) -> Any:
     return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+@helper
+def aligned_zeros(size: int, dtype: Any) -> np.ndarray:
+    room = np.zeros(size + LANES, dtype)
+    skip = -np.int64(room.ctypes.data) // 4 % LANES
+    return room[skip : skip + size]
 
 
 class Vector(types.Type):
@@ -64,6 +74,19 @@ def _store(_: Any, array: Any, at: Any, vector: Any) -> Any:
     return types.void(array, types.intp, vector), generate
 
 
+def _rotate(_: Any, vector: Any, by: Any) -> Any:
+    """Move lane `by` to the front."""
+    if not isinstance(by, types.IntegerLiteral):
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        order = [(lane + by.literal_value) % vector.lanes for lane in range(vector.lanes)]
+        return builder.shuffle_vector(args[0], args[0], ir.VectorType(ir.IntType(32), vector.lanes)(order))
+
+    return vector(vector, by), generate
+
+
+rotate: Any = intrinsic(prefer_literal=True)(_rotate)
 load: Any = intrinsic(prefer_literal=True)(_load)
 store: Any = intrinsic(_store)
 

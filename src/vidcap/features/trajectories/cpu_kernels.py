@@ -2,6 +2,7 @@
 
 from .cpu_farneback import expand, refine
 from .cpu_histograms import describe
-from .cpu_images import blur, corners, grey, median, resize, shrink, texture, warp
+from .cpu_images import blur, corners, grey, resize, shrink, texture, warp
+from .cpu_median import median
 
 __all__ = ["blur", "corners", "describe", "expand", "grey", "median", "refine", "resize", "shrink", "texture", "warp"]

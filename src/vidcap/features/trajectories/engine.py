@@ -1,7 +1,7 @@
 """The streaming algorithm, the same on every device."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 
 import numpy as np
 
@@ -72,12 +72,10 @@ def _checked(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
 class Engine:
     """Flow runs ahead, and tracks and histograms follow at least STEPS - 1 frames behind."""
 
-    MAX_BATCH_GAIN = 2  # small frames get larger batches, up to this many times those at 320x240
-
     def __init__(self, backend: Backend, levels: list[Level], kinds: Sequence[str], first: np.ndarray) -> None:
         self.backend = backend
         full = levels[0]
-        batch = max(backend.batch_pixels // max(full.height * full.width, 320 * 240 // self.MAX_BATCH_GAIN), 1)
+        batch = backend.batch(*full.shape)
         self.window = window = Window(backend, levels, batch)
         self.grey = Planes(window)
         self.flows = {"dt": (Planes(window), Planes(window))}
@@ -97,7 +95,7 @@ class Engine:
         slots = self.window.span(self.pushed, count)
         grey, pyramid = kernels.grey(frames), self.grey[slots]
         pyramid[0][:] = grey[:-1]
-        for finer, coarser in zip(pyramid, pyramid[1:], strict=False):
+        for finer, coarser in pairwise(pyramid):
             kernels.shrink(finer, coarser)
         textures = [kernels.texture(images) for images in pyramid]
         for level, texture in enumerate(textures):

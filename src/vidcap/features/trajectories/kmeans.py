@@ -8,6 +8,7 @@ from .spec import Array
 # (points per word at most, iterations). Early iterations only need to move the words roughly.
 SCHEDULE = ((32, 8), (96, 4), (None, 4))
 START_POINTS_PER_WORD = 8
+ROWS_PER_FRAME = 128  # sizes the blocks of distances by the backend's batch: within a CPU's cache, large on a GPU
 
 
 class Codebook:
@@ -23,7 +24,7 @@ class Codebook:
     def nearest(self, points: Array) -> Array:
         """The index of each point's nearest word."""
         xp = self.backend.xp
-        rows = max(self.backend.batch_pixels // len(self), 256)
+        rows = ROWS_PER_FRAME * self.backend.batch_frames
         labels = self.backend.zeros((len(points),), xp.int64)
         for start in range(0, len(points), rows):
             chunk = points[start : start + rows]

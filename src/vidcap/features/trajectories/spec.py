@@ -1,6 +1,7 @@
 """The method's parameters (Wang et al. 2013; Wang and Schmid 2013), the record layout and the pyramid's geometry."""
 
 import math
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -85,6 +86,7 @@ def gaussian(radius: int, sigma: float) -> np.ndarray:
     return taps / taps.sum()
 
 
+@lru_cache(MAX_LEVELS)
 def antialias_taps(scale: float) -> np.ndarray:
     """The blur of the full-size frame before it is resized for the flow."""
     if scale == 1:
@@ -93,6 +95,7 @@ def antialias_taps(scale: float) -> np.ndarray:
     return gaussian(max(round(5 * sigma) // 2, 1), sigma).astype(np.float32)
 
 
+@lru_cache(256)
 def damping(size: int) -> np.ndarray:
     """The weight of each position along an axis in the flow's equations."""
     weights = np.ones(size, np.float32)

@@ -14,13 +14,31 @@ from . import spec
 from .spec import CELL, CURVE_TAPS, DIRECTIONS, MAGNITUDE_UNIT, SLOPE_TAPS, SMOOTH_TAPS, WARP_MARGIN, WINDOW_TAPS
 
 _LUMA = (9798, 19235, 3735)  # 0.299, 0.587 and 0.114, in 15 bits
-_SOBEL, _DIFFERENCE, _BOX = np.array([[1.0, 2, 1], [-1, 0, 1], [1, 1, 1]])
+_SOBEL, _DIFFERENCE, _BOX = np.array([[1.0, 2, 1], [-1, 0, 1], [1, 1, 1]], np.float32)
 
 
 class TorchKernels:
     def __init__(self, device: str) -> None:
         self.device = torch.device(device)
-        self._tables: dict[tuple[str, int, int], Tensor] = {}
+        self._tables: dict[bytes, Tensor] = {}
+
+    def constant(self, values: np.ndarray) -> Tensor:
+        """A small table on the device. It is sent once, because each copy waits for the queued work."""
+        key = values.dtype.char.encode() + values.tobytes()
+        if key not in self._tables:
+            self._tables[key] = torch.tensor(values.ravel(), device=self.device)
+        return self._tables[key].view(values.shape)
+
+    def filter(self, images: Tensor, taps: np.ndarray, axis: int, mirror: bool = False) -> Tensor:
+        """Correlate the images with float32 taps along x (axis -1) or y (-2), replicating or mirroring the border."""
+        radius, size = len(taps) // 2, images.shape[axis]
+        margins = (radius, radius, 0, 0) if axis == -1 else (0, 0, radius, radius)
+        padded = F.pad(images, margins, "reflect" if mirror else "replicate")
+        total = padded.narrow(axis, 0, size) * float(taps[0])
+        for k, tap in enumerate(taps.tolist()):
+            if k and tap:
+                total.add_(padded.narrow(axis, k, size), alpha=tap)
+        return total
 
     def grey(self, frames: list[np.ndarray]) -> Tensor:
         staged = torch.empty((len(frames), *frames[0].shape), dtype=torch.uint8, pin_memory=self.device.type == "cuda")
@@ -40,22 +58,12 @@ class TorchKernels:
 
     def _resampling(self, size: int, smaller: int) -> Tensor:
         """Each output's first source index and its two 11-bit weights."""
-        key = ("resampling", size, smaller)
-        if key not in self._tables:
-            fraction, index = np.modf(((np.arange(smaller) + 0.5) * size / smaller - 0.5).astype(np.float32))
-            table = np.rint([index, (1 - fraction) * 2048, fraction * 2048]).astype(np.int32)
-            self._tables[key] = torch.tensor(table, device=self.device)
-        return self._tables[key]
-
-    def damping(self, size: int) -> Tensor:
-        key = ("damping", size, size)
-        if key not in self._tables:
-            self._tables[key] = torch.tensor(spec.damping(size), device=self.device)
-        return self._tables[key]
+        fraction, index = np.modf(((np.arange(smaller) + 0.5) * size / smaller - 0.5).astype(np.float32))
+        return self.constant(np.rint([index, (1 - fraction) * 2048, fraction * 2048]).astype(np.int32))
 
     def blur(self, images: Tensor, scale: float) -> Tensor:
         taps = spec.antialias_taps(scale)
-        return _filter(_filter(images, taps, -1, "reflect"), taps, -2, "reflect")
+        return self.filter(self.filter(images, taps, -1, mirror=True), taps, -2, mirror=True)
 
     def resize(self, images: Tensor, height: int, width: int, gain: float) -> Tensor:
         # As channels of one image, the frames would be walked one after another by each GPU thread.
@@ -63,7 +71,7 @@ class TorchKernels:
         return out if gain == 1 else out.mul_(gain)
 
     def expand(self, images: Tensor, out: Tensor) -> None:
-        smooth, slope, curve = (_filter(images, taps, -2) for taps in (SMOOTH_TAPS, SLOPE_TAPS, CURVE_TAPS))
+        smooth, slope, curve = (self.filter(images, taps, -2) for taps in (SMOOTH_TAPS, SLOPE_TAPS, CURVE_TAPS))
         terms = (
             (smooth, SLOPE_TAPS),
             (slope, SMOOTH_TAPS),
@@ -71,7 +79,7 @@ class TorchKernels:
             (curve, SMOOTH_TAPS),
             (slope, SLOPE_TAPS),
         )
-        torch.stack([_filter(columns, taps, -1) for columns, taps in terms], 3, out=out)
+        torch.stack([self.filter(columns, taps, -1) for columns, taps in terms], 3, out=out)
 
     def refine(self, before: Tensor, after: Tensor, u: Tensor, v: Tensor) -> None:
         _, height, width = u.shape
@@ -79,14 +87,14 @@ class TorchKernels:
         x, y = x + u, y + v
         inside = (x >= 0) & (x < width - 1) & (y >= 0) & (y < height - 1)
         moved = torch.where(inside[..., None], _bilinear(after, x, y, inside), 0)
-        weight = self.damping(height)[:, None] * self.damping(width)
+        weight = self.constant(spec.damping(height))[:, None] * self.constant(spec.damping(width))
         bx, by = ((before[..., k] - moved[..., k]) * (0.5 * weight) for k in (0, 1))
         mean = torch.where(inside, 0.5 * weight, weight)
         xx, yy, xy = ((before[..., k] + moved[..., k]) * mean for k in (2, 3, 4))
         xy = 0.5 * xy
         bx, by = bx + xx * u + xy * v, by + xy * u + yy * v
         equations = xx * xx + xy * xy, (xx + yy) * xy, yy * yy + xy * xy, xx * bx + xy * by, xy * bx + yy * by
-        xx, xy, yy, bx, by = (_filter(_filter(term, WINDOW_TAPS, -1), WINDOW_TAPS, -2) for term in equations)
+        xx, xy, yy, bx, by = (self.filter(self.filter(term, WINDOW_TAPS, -1), WINDOW_TAPS, -2) for term in equations)
         determinant = (xx * yy - xy * xy).clamp_(min=0) + spec.REGULARISER
         torch.div(yy * bx - xy * by, determinant, out=u)
         torch.div(xx * by - xy * bx, determinant, out=v)
@@ -101,7 +109,7 @@ class TorchKernels:
 
     def texture(self, images: Tensor) -> Tensor:
         def separable(images: Tensor, along_x: np.ndarray, along_y: np.ndarray) -> Tensor:
-            return _filter(_filter(images, along_x, -1, "reflect"), along_y, -2, "reflect")
+            return self.filter(self.filter(images, along_x, -1, mirror=True), along_y, -2, mirror=True)
 
         dx, dy = separable(images, _DIFFERENCE, _SOBEL), separable(images, _SOBEL, _DIFFERENCE)
         xx, xy, yy = (separable(product, _BOX, _BOX) for product in (dx * dx, dx * dy, dy * dy))
@@ -128,7 +136,7 @@ class TorchKernels:
 
     def describe(self, first: Tensor, second: Tensor | None, patches: Tensor, sums: Tensor) -> None:
         if second is None:
-            dx, dy = (_filter(first, _DIFFERENCE, axis, "reflect") for axis in (-1, -2))
+            dx, dy = (self.filter(first, _DIFFERENCE, axis, mirror=True) for axis in (-1, -2))
         else:
             dx, dy = first, second
         magnitude = torch.hypot(dx, dy)
@@ -155,17 +163,6 @@ class TorchKernels:
     def _grid(self, height: int, width: int) -> tuple[Tensor, Tensor]:
         steps = torch.arange(max(height, width), dtype=torch.float32, device=self.device)
         return steps[:width], steps[:height, None]
-
-
-def _filter(images: Tensor, taps: np.ndarray, axis: int, border: str = "replicate") -> Tensor:
-    """Correlate (frames, height, width) images with the taps along x (axis -1) or y (axis -2)."""
-    radius, size = len(taps) // 2, images.shape[axis]
-    padded = F.pad(images, (radius, radius, 0, 0) if axis == -1 else (0, 0, radius, radius), border)
-    total = padded.narrow(axis, 0, size) * float(taps[0])
-    for k, tap in enumerate(taps.tolist()):
-        if k and tap:
-            total.add_(padded.narrow(axis, k, size), alpha=tap)
-    return total
 
 
 def _bilinear(images: Tensor, x: Tensor, y: Tensor, inside: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """The recent frames that tracks still pass through."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -29,7 +30,7 @@ class Planes:
         self.flat = window.backend.zeros((window.offsets[-1],))
         self.levels = [
             self.flat[start:stop].reshape(window.slots, *level.shape)
-            for level, start, stop in zip(window.levels, window.offsets, window.offsets[1:], strict=False)
+            for level, (start, stop) in zip(window.levels, pairwise(window.offsets), strict=True)
         ]
 
     def __getitem__(self, slots: slice) -> list[Array]:
