@@ -1,0 +1,12 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - ../../base
+  - cluster.yaml
+components:
+  - ../../store  # remove this line to use your own S3 store
+  - ../../settings
+patches:
+  - target: {kind: PersistentVolumeClaim, name: vidcap-data}
+    patch: |
+      - {op: replace, path: /spec/resources/requests/storage, value: 500Gi}
