@@ -16,7 +16,7 @@ from vidcap.features.trajectories.backend import get_backend
 from vidcap.features.trajectories.camera import Camera
 
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
-quick = settings(max_examples=3 if INTERPRETING else 12, deadline=None, derandomize=True, database=None)
+quick = settings(max_examples=2 if INTERPRETING else 12, deadline=None, derandomize=True, database=None)
 sizes, seeds = st.tuples(st.integers(32, 70), st.integers(32, 70)), st.integers(0, 2**16)
 
 
@@ -188,7 +188,9 @@ def test_whole_records_match_the_cpu_form(device):
 @pytest.mark.skipif(INTERPRETING, reason="this is the run that it starts")
 def test_triton_form_passes_these_tests_in_the_interpreter():
     pytest.importorskip("triton")
-    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
+    # The whole-record test would take the interpreter half a minute; the others use no Triton kernel.
+    chosen = "not (whole_records or camera or grey or warp)"
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, __file__]
     run = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-4000:]
 

@@ -27,7 +27,8 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 def helper(function: Callable[..., Any]) -> Any:
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    options: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, **_OPTIONS}
+    return numba.njit(**options)(function)
 
 
 @helper
@@ -94,8 +95,7 @@ store: Any = intrinsic(_store)
 def _define(operation: Any, on_integers: str, on_floats: str) -> None:
     """Overload an operator for a vector with a vector or a scalar."""
 
-    @intrinsic
-    def apply(_: Any, left: Any, right: Any) -> Any:
+    def typed(_: Any, left: Any, right: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             a, b = args
             if not isinstance(right, Vector):
@@ -106,6 +106,8 @@ def _define(operation: Any, on_integers: str, on_floats: str) -> None:
             return getattr(builder, on_floats)(a, b, flags=("contract",))
 
         return left(left, left if isinstance(right, Vector) else left.dtype), generate
+
+    apply: Any = intrinsic(typed)
 
     @overload(operation)
     def _(left, right):  # type: ignore[no-untyped-def]  # numba compares the two signatures, annotations included
