@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import dropwhile
 from pathlib import Path
 
 import av
@@ -80,6 +81,14 @@ class Container:
                     yield packet
         except av.FFmpegError as error:
             raise ClipError(f"damaged: {error.strerror}") from error
+
+    def packets_from(self, seconds: float) -> Iterator[av.Packet]:
+        """The packets from a key frame near this time on the file's clock; none if the seek fails."""
+        try:
+            self.input.seek(int(seconds / float(self.stream.time_base or 1)), stream=self.stream)
+        except av.FFmpegError:
+            return iter(())
+        return dropwhile(lambda packet: not packet.is_keyframe, self.packets())
 
     def check_whole(self, seconds: float) -> None:
         """Call at the end of the packets, with the span of the film that was found."""

@@ -14,10 +14,11 @@ from vidcap.data.container import Container
 from vidcap.data.workers import heartbeat
 from vidcap.errors import ClipError
 
-_INDEXED = ("mov", "matroska")  # seeking in other containers is approximate
 _TRUSTED_SECONDS = 120  # in a longer file, a few frames' error in the stated duration is not worth a scan
 _SEEK_SECONDS = 15.0  # nearer than this, decoding on is about as fast as starting again at a key frame
-_SEEK_MARGIN_SECONDS = 1.0  # frames just before a key frame may depend on it
+# How far before the wanted time to aim: frames just before a key frame may depend on it, and MPEG's own containers
+# have no index of key frames. In the containers not listed, times cannot be trusted after a seek.
+_SEEK_MARGINS = {"mov": 1.0, "matroska": 1.0, "avi": 1.0, "mpegts": 11.0}
 _MAX_UNDECODABLE = 0.1  # of the packets; players, too, go on past a glitch
 
 
@@ -27,6 +28,8 @@ class PyAVReader:
         self._container = Container(path)
         self._reformatter = VideoReformatter()
         self._size: tuple[int, int] | None = None
+        self._packets = self._undecodable = 0
+        self._may_seek = True
         self.close = self._container.close
         self.wanted = 0.0
 
@@ -50,45 +53,48 @@ class PyAVReader:
     def _frames(self) -> Iterator[tuple[float, float, av.VideoFrame]]:
         """Each frame with its start and end, in seconds from the first."""
         container = self._container
-        tick = float(container.stream.time_base or 0)
+        tick, timed = float(container.stream.time_base or 0), container.format != "avi"  # AVI has no display times
+        margin = _SEEK_MARGINS.get(container.format) if container.declared else None
         origin: float | None = None
         start = end = sought = 0.0
-        packets = undecodable = 0
-        source = container.packets()
-        while (packet := next(source, None)) is not None:
-            heartbeat()
-            packets += 1
-            try:
-                frames = container.stream.decode(packet)
-            except av.FFmpegError:
-                undecodable += 1
-                continue
-            for frame in frames:
-                stamp = frame.dts if container.format == "avi" else frame.pts  # AVI stores no display times
-                if origin is None:
-                    origin = (stamp or 0) * tick
-                elif stamp is None or (not sought and stamp * tick - origin <= start):
-                    start = end
-                else:
-                    start = stamp * tick - origin
-                end = start + (
-                    frame.duration * tick if frame.duration and container.format != "avi" else container.step
-                )
-                limits.check_duration(start)
-                yield start, end, frame
-            far = self.wanted - max(start, sought) > _SEEK_SECONDS
-            if far and packet.size and origin is not None and container.format in _INDEXED and container.declared:
-                sought = self.wanted
-                try:
-                    container.input.seek(int((origin + sought - _SEEK_MARGIN_SECONDS) / tick), stream=container.stream)
-                except av.FFmpegError as error:
-                    raise ClipError(f"cut short or damaged: nothing is there at {sought:.1f} seconds") from error
-                source = container.packets()
+        landing = False
+        frames = self._decode(container.packets())
+        while (frame := next(frames, None)) is not None:
+            stamp = frame.pts if timed else frame.dts
+            if origin is None:
+                origin = (stamp or 0) * tick
+            elif stamp is not None and (landing or stamp * tick - origin > start):
+                start = stamp * tick - origin
+            else:
+                start = end
+            if landing and (stamp is None or start > sought):
+                break
+            landing = False
+            end = start + (frame.duration * tick if frame.duration and timed else container.step)
+            limits.check_duration(start)
+            yield start, end, frame
+            if margin and self._may_seek and self.wanted - max(start, sought) > _SEEK_SECONDS:
+                sought, landing = self.wanted, True
+                frames = self._decode(container.packets_from(origin + sought - margin))
+        if landing:  # past the wanted frame, or at nothing: only reading from the start can tell what is there
+            with closing(PyAVReader(self._path, self._size_for)) as again:
+                again._may_seek = False
+                yield from again._frames()
+            return
         if origin is None:
             raise ClipError("no frame could be decoded")
         container.check_whole(end)
-        if undecodable > max(1, _MAX_UNDECODABLE * packets):
-            raise ClipError(f"damaged: {undecodable} of {packets} packets cannot be decoded")
+        if self._undecodable > max(1, _MAX_UNDECODABLE * self._packets):
+            raise ClipError(f"damaged: {self._undecodable} of {self._packets} packets cannot be decoded")
+
+    def _decode(self, packets: Iterator[av.Packet]) -> Iterator[av.VideoFrame]:
+        for packet in packets:
+            heartbeat()
+            self._packets += 1
+            try:
+                yield from self._container.stream.decode(packet)
+            except av.FFmpegError:
+                self._undecodable += 1
 
     def _rgb(self, frame: av.VideoFrame) -> np.ndarray:
         turns = round(frame.rotation / 90) % 4

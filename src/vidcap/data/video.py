@@ -1,5 +1,6 @@
 """Frames as a player shows them: upright, with square pixels, chosen by time."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -80,6 +81,12 @@ def _open(clip: Clip, fit: Fit) -> "closing[Reader]":
 def duration(clip: Clip) -> float:
     with _open(clip, AS_SHOWN) as reader:
         return reader.duration
+
+
+def spans(path: Path, seconds: float, length: float) -> list[Clip]:
+    """Consecutive parts of a video. A remainder of under a quarter of `length` joins the last."""
+    parts = max(1, math.ceil(seconds / length - 0.25))
+    return [Clip(path, start=at * length, end=None if at == parts - 1 else (at + 1) * length) for at in range(parts)]
 
 
 def check(clip: Clip) -> dict[str, float]:

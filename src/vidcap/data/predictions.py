@@ -1,0 +1,39 @@
+"""Match a file of predicted captions to the clips of the references."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from vidcap.data.caption_rows import read_rows
+from vidcap.data.captions import Annotation, clip_id
+from vidcap.data.text import why_not_words
+from vidcap.errors import VidcapError, some
+
+
+def match_predictions(path: Path, clips: Mapping[str, Annotation], subset: bool = False) -> dict[str, str]:
+    """Each predicted clip's caption. Unless `subset`, every clip of the splits that are touched must have one."""
+    numbers = {clip.number: name for name, clip in clips.items() if clip.number}
+    predictions: dict[str, str] = {}
+    for row in read_rows(path):
+        name = clip_id(row.id) if clip_id(row.id) in clips else numbers.get(row.id, row.id)
+        if name in predictions:
+            raise VidcapError(f"{path} has more than one caption for {row.id}. Give one for each clip.")
+        predictions[name] = row.caption
+    if not predictions:
+        raise VidcapError(f"{path} holds no predictions.")
+    if unknown := [name for name in predictions if name not in clips or not clips[name].captions]:
+        raise VidcapError(
+            f"These predicted ids have no references: {some(unknown)}. The references' ids: {some(clips, 3)}."
+        )
+    touched = {frozenset(clips[name].splits) for name in predictions}
+    missing = [
+        name
+        for name, clip in clips.items()
+        if frozenset(clip.splits) in touched and clip.captions and name not in predictions
+    ]
+    if missing and not subset:
+        raise VidcapError(f"These ids have no prediction: {some(missing)}. Add them, or score the rest with --subset.")
+    for name, caption in predictions.items():
+        for text in (caption, *clips[name].captions):
+            if fault := why_not_words(text):
+                raise VidcapError(f"{name}: the caption {text[:40]!r} {fault}.")
+    return predictions
