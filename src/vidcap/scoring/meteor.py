@@ -1,0 +1,64 @@
+"""METEOR 1.5, from the jar that pycocoevalcap ships. Its own wrapper cannot set the locale, and hangs if Java dies."""
+
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib.resources import files
+from typing import Self
+
+from vidcap.errors import VidcapError
+
+MISSING = "METEOR needs Java: install a runtime, such as Debian's default-jre-headless."
+
+
+class Meteor:
+    """One JVM for any number of scores. It loads its tables in the background from the start, so open it early."""
+
+    def __enter__(self) -> Self:
+        self._process = None
+        if java := shutil.which("java"):
+            self._log = tempfile.TemporaryFile("w+", errors="replace")
+            jar = str(files("pycocoevalcap") / "meteor" / "meteor-1.5.jar")
+            settings = ["-Xmx2G", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Dfile.encoding=UTF-8"]
+            locale = ["-Duser.language=en", "-Duser.country=US"]
+            self._process = subprocess.Popen(
+                [java, *settings, *locale, "-jar", jar, "-", "-", "-stdio", "-l", "en", "-norm"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                encoding="utf-8",
+            )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._process:
+            self._process.kill()
+            with suppress(BrokenPipeError):
+                self._process.communicate()
+            self._log.close()
+
+    def score(self, candidates: Sequence[str], references: Sequence[Sequence[str]]) -> list[float] | None:
+        """The score of each tokenized sentence and, last, that of them all. None without Java."""
+        if not self._process:
+            return None
+        counts = [
+            self._ask(" ||| ".join(["SCORE", *clip, candidate]), 1)[0]
+            for candidate, clip in zip(candidates, references, strict=True)
+        ]
+        return [float(line) for line in self._ask(" ||| ".join(["EVAL", *counts]), len(counts) + 1)]
+
+    def _ask(self, line: str, answers: int) -> list[str]:
+        assert self._process and self._process.stdin and self._process.stdout
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(line + "\n")
+            self._process.stdin.flush()
+        reply = [self._process.stdout.readline().strip() for _ in range(answers)]
+        if not reply[-1][:1].isdigit():
+            self._log.seek(0)
+            raise VidcapError(
+                f"Java failed while computing METEOR: {f'{reply[0]} {self._log.read(500)}'.strip() or 'no message'}\n"
+                "Mend the Java install (METEOR needs 2 GB), or take java off the PATH to score without METEOR."
+            )
+        return reply
