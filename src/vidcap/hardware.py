@@ -26,6 +26,11 @@ def cores() -> int:
     return count
 
 
+def has_cuda() -> bool:
+    """Answers without importing torch on a machine that has no NVIDIA driver."""
+    return any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg")) and device().type == "cuda"
+
+
 @cache
 def device() -> "torch.device":
     """CUDA when there is one. An empty CUDA_VISIBLE_DEVICES keeps the work on the CPU."""

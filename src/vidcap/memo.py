@@ -9,6 +9,8 @@ from typing import Any
 
 from vidcap.storage import file_hash
 
+HASHES = "hashes.jsonl"  # in a state folder
+
 # A file this fresh could change again within its file system's timestamp resolution.
 _SETTLED_SECONDS = 2
 

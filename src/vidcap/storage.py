@@ -16,6 +16,10 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 
 
+def default_workspace() -> Path:
+    return Path(os.environ.get("VIDCAP_WORKSPACE") or "workspace")
+
+
 def digest(value: Any) -> str:
     """A fingerprint of any JSON value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Pretrained networks: where their weights come from, and how they are called."""

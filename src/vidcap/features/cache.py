@@ -1,0 +1,50 @@
+"""The per-clip cache: one small file for each pair of an extractor's key and a clip's content hash."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from vidcap.data.video import Clip
+from vidcap.errors import ClipError, VidcapError
+from vidcap.features.extractor import Extractor, run_pass
+from vidcap.memo import HASHES, Memo
+from vidcap.progress import bar, say
+from vidcap.storage import replacing
+
+
+class ClipCache:
+    def __init__(self, state: Path) -> None:
+        self._state, self._root = state, state / "features" / "v1"
+
+    def _path(self, key: str, clip_hash: str) -> Path:
+        return self._root / key[:32] / clip_hash[:2] / f"{clip_hash}.npy"
+
+    def has(self, key: str, clip_hash: str) -> bool:
+        return self._path(key, clip_hash).is_file()
+
+    def get(self, key: str, clip_hash: str) -> np.ndarray:
+        array: np.ndarray = np.load(self._path(key, clip_hash))
+        return array
+
+    def put(self, key: str, clip_hash: str, array: np.ndarray) -> None:
+        with replacing(self._path(key, clip_hash)) as draft:
+            np.save(draft, array)
+
+    def fill(self, group: Mapping[str, Extractor], clips: Mapping[str, Path]) -> dict[str, str]:
+        """Run one pass over the clips, given by hash, that lack any of its features. Returns why some failed."""
+        pending = [clip for clip in clips if not all(self.has(item.key, clip) for item in group.values())]
+        label = " + ".join(group)
+        say(f"{label}: extracting {len(pending):,} clips; {len(clips) - len(pending):,} are cached.")
+        failed, hashes = {}, Memo(self._state / HASHES)
+        with bar(label, len(pending), "clip") as progress:
+            for index, outcome in run_pass(group, [Clip(clips[clip]) for clip in pending]):
+                if hashes.file_hash(path := clips[pending[index]]) != pending[index]:
+                    raise VidcapError(f"{path} changed while it was being read. Start the run again.")
+                if isinstance(outcome, ClipError):
+                    failed[pending[index]] = str(outcome)
+                else:
+                    for name, array in outcome.items():
+                        self.put(group[name].key, pending[index], array)
+                progress.update()
+        return failed

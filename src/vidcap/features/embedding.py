@@ -1,0 +1,83 @@
+"""The features that a pretrained network gives: frames, the pyramid, segments, and sentences for the picker."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vidcap import hardware
+from vidcap.data.video import Clip, Fit
+from vidcap.data.workers import streams
+from vidcap.errors import ClipError, VidcapError
+from vidcap.features import pyramid
+from vidcap.features.backbones.base import Backbone, TextEncoder
+from vidcap.features.backbones.loading import load_backbone
+from vidcap.features.batching import run_batched
+from vidcap.features.extractor import Arrays, Extractor
+from vidcap.features.sampling import FrameTask, SegmentTask, decode
+from vidcap.recipes.settings import Frames, Pyramid, Segments, Trajectories
+
+_IMAGES = {"cpu": 8, "cuda": 288}  # in a batch
+_VIDEO_FRAMES = {"cpu": 8, "cuda": 512}
+_SENTENCES = {"cpu": 32, "cuda": 512}
+
+
+def backbone_of(extractor: Extractor) -> Backbone:
+    """The extractor's network, loaded and checked to be of the right sort."""
+    settings = extractor.settings
+    assert not isinstance(settings, Trajectories) and settings.backbone and extractor.assets
+    backbone = load_backbone(settings.backbone, extractor.assets, extractor.precision)
+    if isinstance(settings, Segments) and not backbone.frames:
+        raise VidcapError(f"{settings.backbone} is an image network. Use it with kind: frames or kind: pyramid.")
+    if isinstance(settings, Frames | Pyramid) and backbone.frames:
+        raise VidcapError(f"{settings.backbone} is a video network. Use it with kind: segments.")
+    return backbone
+
+
+def embed_clips(extractor: Extractor, clips: list[Clip]) -> Iterator[Arrays | ClipError]:
+    """Each clip's rows, by variant."""
+    settings, backbone = extractor.settings, backbone_of(extractor)
+    device, dtype = hardware.device(), hardware.compute_type(extractor.precision)
+    mean, std = (255 * torch.tensor(values, device=device) for values in (backbone.mean, backbone.std))
+
+    def network(pixels: Tensor) -> Tensor:
+        images = torch.addcmul(-mean / std, pixels, 1 / std).to(dtype).movedim(-1, -3)
+        if isinstance(settings, Pyramid):
+            return pyramid.pool(backbone.forward(pyramid.regions(images, backbone.side)).float())
+        return backbone.forward(images)
+
+    task: FrameTask | SegmentTask
+    if isinstance(settings, Frames):
+        task, size = FrameTask(clips[0], backbone.fit, count=settings.frames), _IMAGES[device.type]
+    elif isinstance(settings, Pyramid):
+        side = pyramid.frame_side(backbone.side)
+        task = FrameTask(clips[0], Fit(stretch=(side, side)), fps=settings.fps)
+        size = _IMAGES[device.type] // pyramid.REGIONS
+    else:
+        assert isinstance(settings, Segments)
+        task = SegmentTask(clips[0], backbone.fit, backbone.frames, None if settings.spread else settings.length)
+        size = _VIDEO_FRAMES[device.type] // backbone.frames
+    decoded = streams(decode, (replace(task, clip=clip) for clip in clips))
+    for rows in run_batched(network, decoded, max(1, size), mean=not isinstance(settings, Frames)):
+        if isinstance(rows, ClipError):
+            yield rows
+        elif isinstance(settings, Pyramid):
+            yield {pooling: rows[:, index] for index, pooling in enumerate(pyramid.POOLINGS)}
+        else:
+            yield {"": rows}
+
+
+def embed_sentences(encoder: TextEncoder, sentences: Sequence[str]) -> np.ndarray:
+    """(sentences, size), in the space of the backbone's frames."""
+    tokens = encoder.tokenize(list(sentences))
+    by_length = defaultdict(list)
+    for index, row in enumerate(tokens):
+        by_length[len(row)].append(index)
+    parts = []
+    for indices in by_length.values():
+        chunk = np.array([tokens[index] for index in indices])
+        parts += run_batched(encoder.forward, [[chunk]], _SENTENCES[hardware.device().type])
+    return np.concatenate(parts)[np.argsort(np.concatenate(list(by_length.values())))]  # type: ignore[arg-type]

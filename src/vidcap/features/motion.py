@@ -1,0 +1,70 @@
+"""Dense trajectories as a feature: tracked in the workers on a CPU, and here, from the workers' frames, on a GPU."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache, partial
+from itertools import chain
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from safetensors.numpy import load_file
+
+from vidcap import hardware
+from vidcap.data.video import Clip, Fit, read_frames
+from vidcap.data.workers import results, streams
+from vidcap.errors import ClipError
+from vidcap.features import trajectories
+from vidcap.features.codebooks import CODEBOOKS
+from vidcap.features.extractor import Arrays, Extractor
+from vidcap.features.sampling import FrameTask, decode
+from vidcap.recipes.settings import Trajectories
+
+T = TypeVar("T")
+
+Work = Callable[[Iterable[np.ndarray], str], T]  # frames, device
+
+
+def over_frames(short_side: int, tasks: list[tuple[Work[T], Clip]]) -> Iterator[T | ClipError]:
+    """Run each piece of work on its clip's frames, scaled down to the working size."""
+    fit = Fit(scale=short_side, shrink_only=True)
+    if not hardware.has_cuda():
+        yield from results(partial(_on_cpu, fit), tasks)
+        return
+    for (work, _), chunks in zip(tasks, streams(decode, (FrameTask(clip, fit) for _, clip in tasks)), strict=True):
+        try:
+            yield work(chain.from_iterable(chunks), "cuda")
+        except ClipError as error:
+            yield error
+
+
+def _on_cpu(fit: Fit, task: tuple[Work[T], Clip]) -> T:
+    work, clip = task
+    return work(read_frames(clip, fit), "cpu")
+
+
+def encode_clips(variants: Mapping[str, Extractor], clips: list[Clip]) -> Iterator[Arrays | ClipError]:
+    """Each clip's bag of features, for `dt`, `idt` or both at once."""
+    settings = next(iter(variants.values())).settings
+    assert isinstance(settings, Trajectories)
+    books = {variant: (item.assets.folder, item.assets.hash) for variant, item in variants.items() if item.assets}
+    return over_frames(settings.short_side, [(partial(_encode, books), clip) for clip in clips])
+
+
+@lru_cache(maxsize=4)
+def _codebooks(folder: Path, content_hash: str) -> dict[str, np.ndarray]:
+    return load_file(folder / CODEBOOKS)
+
+
+def _encode(books: dict[str, tuple[Path, str]], frames: Iterable[np.ndarray], device: str) -> Arrays:
+    histograms = trajectories.encode(frames, {variant: _codebooks(*book) for variant, book in books.items()}, device)
+    return {variant: histogram[None] for variant, histogram in histograms.items()}
+
+
+def sample_descriptors(
+    variants: tuple[str, ...], limit: int, seed: int, frames: Iterable[np.ndarray], device: str
+) -> Arrays:
+    return trajectories.sample(frames, variants, limit, seed, device)
+
+
+def export_records(variant: str, frames: Iterable[np.ndarray], device: str) -> np.ndarray:
+    return trajectories.export(frames, variant, device)
