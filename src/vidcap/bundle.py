@@ -1,0 +1,52 @@
+"""A model folder: all that a captioner needs, and nothing of the machine that made it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from vidcap.features.backbones.weights import Assets, model_files
+from vidcap.features.extractor import Extractor
+from vidcap.recipes.schema import from_plain, to_plain
+from vidcap.recipes.settings import Recipe
+from vidcap.storage import link_or_copy, opened, read_json, write_json
+
+KIND = "model"
+_CARD = "model.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Card:
+    recipe: Recipe
+    words: tuple[str, ...]
+    max_words: int
+    sizes: dict[str, int]  # of each feature that captioning needs
+    assets: dict[str, str]  # by feature, the hash of its weights or codebooks
+
+    @classmethod
+    def read(cls, folder: Path) -> "Card":
+        return from_plain(cls, read_json(opened(folder, KIND) / _CARD))
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / _CARD, to_plain(self))
+
+    def extractors(self, folder: Path) -> dict[str, Extractor]:
+        assets = {name: Assets(_assets_folder(folder, content), content) for name, content in self.assets.items()}
+        recipe = self.recipe
+        return {
+            name: Extractor(recipe.features[name], assets.get(name), recipe.decoder, recipe.precision)
+            for name in self.sizes
+        }
+
+
+def _assets_folder(folder: Path, content_hash: str) -> Path:
+    return folder / "assets" / content_hash[:32]
+
+
+def add_assets(folder: Path, extractors: Mapping[str, Extractor]) -> None:
+    """Complete a model folder with its weights and codebooks. Until then it is small enough to version."""
+    for name, content in Card.read(folder).assets.items():
+        source, target = extractors[name].assets, _assets_folder(folder, content)
+        assert source and source.hash == content
+        if not target.exists():
+            for file, path in model_files(source.folder).items():
+                link_or_copy(path, target / file)

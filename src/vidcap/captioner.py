@@ -1,0 +1,162 @@
+"""Video in, caption out, through the same extractors and search that the pipeline scored."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from vidcap.bundle import Card
+from vidcap.data.captions import category_name
+from vidcap.data.video import Clip
+from vidcap.errors import ClipError, VidcapError, nearest
+from vidcap.features.embedding import backbone_of, embed_sentences
+from vidcap.features.extractor import Arrays, Extractor, passes, run_pass
+from vidcap.features.precomputed import as_rows
+from vidcap.models.ensemble import Choice, Ensemble
+from vidcap.models.inputs import Clips
+from vidcap.models.picker import EmbedText
+from vidcap.models.vocabulary import Vocabulary
+from vidcap.recipes.job import DEFAULT_NAME
+from vidcap.recipes.settings import Precomputed
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+Video = str | os.PathLike[str] | Clip
+
+_CLIPS_AT_ONCE = 256
+
+
+def text_embedder(extractor: Extractor) -> EmbedText | None:
+    """The text encoder that goes with a feature, if its backbone has one."""
+    text = backbone_of(extractor).text if extractor.assets and extractor.settings.kind != "trajectories" else None
+    return partial(embed_sentences, text()) if text else None
+
+
+class Captioner:
+    def __init__(self, folder: Path, extractors: Mapping[str, Extractor] | None = None, version: int | None = None):
+        """Open a model folder. `extractors` stand in for those of one that does not yet hold its assets."""
+        self.version = version
+        self._card = card = Card.read(folder)
+        self._extractors = {name: (extractors or card.extractors(folder))[name] for name in card.sizes}
+        self.precomputed = [name for name, item in self._extractors.items() if isinstance(item.settings, Precomputed)]
+        self.needs_video = len(self.precomputed) < len(self._extractors)
+        text_feature = card.recipe.pool.text_feature
+        embed_text = text_embedder(self._extractors[text_feature]) if text_feature else None
+        self.ensemble = Ensemble(folder, card.recipe, Vocabulary(card.words), card.max_words, embed_text)
+
+    @classmethod
+    def load(
+        cls, model: str | int | Path = "champion", workspace: str | Path | None = None, name: str = DEFAULT_NAME
+    ) -> "Captioner":
+        """Load an alias or a version of a registered model, a `models:/` URI, or a model's folder."""
+        # Imported by name, since it is above this module. It needs MLflow only for what is not a folder.
+        folder, version = import_module("vidcap.tracking.locate").locate(str(model), workspace, name)
+        return cls(folder, version=version)
+
+    def warm_up(self) -> None:
+        """Load every network now, and not on first use."""
+        for name in (*self._card.recipe.members, "evaluator"):
+            self.ensemble.network(name)
+        for extractor in self._extractors.values():
+            if extractor.assets and extractor.settings.kind != "trajectories":
+                backbone_of(extractor)
+
+    @property
+    def categories(self) -> list[str]:
+        names = (*self._card.recipe.members, "evaluator")
+        return sorted({category for name in names for category in self.ensemble.network(name).inputs.categories})
+
+    def caption(
+        self,
+        videos: Video | Iterable[Video] = (),
+        category: str | int | None = None,
+        features: Mapping[str, Sequence["ArrayLike"]] | None = None,
+    ) -> list[str]:
+        """One caption for each video. Raises ClipError for the first that cannot be read; `explain` goes on."""
+        listed = [videos] if isinstance(videos, str | os.PathLike | Clip) else list(videos)
+        captions = []
+        for index, outcome in enumerate(self.explain(listed, category, features)):
+            if isinstance(outcome, ClipError):
+                raise ClipError(f"{listed[index] if listed else f'clip {index}'}: {outcome}")
+            captions.append(outcome.caption)
+        return captions
+
+    def explain(
+        self,
+        videos: Sequence[Video] = (),
+        category: str | int | Sequence[str | int | None] | None = None,
+        features: Mapping[str, Sequence["ArrayLike"]] | None = None,
+    ) -> Iterator[Choice | ClipError]:
+        """For each clip, its candidates with their scores, or the reason why it has none.
+
+        `features` gives each clip's array of every precomputed feature that the model was trained on.
+        """
+        features = features or {}
+        if (videos or features) and (missing := [name for name in self.precomputed if name not in features]):
+            raise VidcapError(
+                f"This model was trained on precomputed features ({', '.join(missing)}), which it cannot extract "
+                f"from a video. Pass the clips' arrays: --features {missing[0]}=PATH."
+            )
+        counts = {len(features[name]) for name in self.precomputed if name in features}
+        counts |= {len(videos)} if self.needs_video or not counts else set()
+        if len(counts) > 1:
+            raise VidcapError("Give one video and one array of each precomputed feature for every clip.")
+        count = counts.pop()
+        if category is None or isinstance(category, str | int):
+            category = [self.known_category(category)] * count
+        for start in range(0, count, _CLIPS_AT_ONCE):
+            part = slice(start, start + _CLIPS_AT_ONCE)
+            given = {name: features[name][part] for name in self.precomputed}
+            yield from self._explain(videos[part], given, category[part])
+
+    def known_category(self, category: str | int | None) -> str | None:
+        if category is None or category == "":
+            return None
+        if not self.categories:
+            raise ClipError("This model reads no category. Leave the category out.")
+        if category_name(category) not in self.categories:
+            raise ClipError(f"This model knows no category '{category}'. {nearest(str(category), self.categories)}")
+        return category_name(category)
+
+    def _explain(
+        self,
+        videos: Sequence[Video],
+        given: Mapping[str, Sequence["ArrayLike"]],
+        categories: Sequence[str | int | None],
+    ) -> Iterator[Choice | ClipError]:
+        arrays: dict[int, Arrays] = {}  # of the clips that are still good
+        labels: dict[int, str | None] = {}
+        errors: dict[int, ClipError] = {}
+        for index, category in enumerate(categories):
+            try:
+                labels[index] = self.known_category(category)
+                arrays[index] = {name: self._rows(name, each[index]) for name, each in given.items()}
+            except ClipError as error:
+                errors[index] = error
+        for group in passes({name: item for name, item in self._extractors.items() if name not in given}):
+            good = list(arrays)
+            clips = [video if isinstance(video := videos[index], Clip) else Clip(Path(video)) for index in good]
+            for at, outcome in run_pass(group, clips):
+                if isinstance(outcome, ClipError):
+                    errors[good[at]] = outcome
+                    del arrays[good[at]]
+                else:
+                    arrays[good[at]] |= outcome
+        features = {name: [clip[name] for clip in arrays.values()] for name in self._extractors}
+        choices = self.ensemble.choose(Clips(features, [labels[index] for index in arrays]))
+        for index in range(len(categories)):
+            yield errors[index] if index in errors else next(choices)
+
+    def _rows(self, name: str, array: "ArrayLike") -> np.ndarray:
+        try:
+            rows = as_rows(np.asarray(array))
+        except ValueError as error:
+            raise ClipError(f"the rows of its {name} array differ in length") from error
+        if rows.shape[1] != self._card.sizes[name]:
+            raise ClipError(f"its {name} vectors have {rows.shape[1]} numbers, not {self._card.sizes[name]}")
+        return rows

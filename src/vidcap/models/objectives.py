@@ -1,0 +1,86 @@
+"""What each model is trained to do."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from vidcap import hardware
+from vidcap.models.evaluator import Evaluator
+from vidcap.models.generator import Generator
+from vidcap.models.inputs import Clips, select
+from vidcap.models.training import Task
+from vidcap.models.vocabulary import Sentences
+from vidcap.recipes.settings import Training
+
+
+@dataclass(frozen=True)
+class Split:
+    clips: Clips
+    sentences: Sentences
+
+
+class _Examples:
+    def __init__(self, model: Generator | Evaluator, split: Split) -> None:
+        self.sentences, self.tensors = split.sentences, model.inputs.tensors(split.clips)
+
+    def __getitem__(self, indices: np.ndarray) -> tuple[dict[str, Tensor], np.ndarray]:
+        return select(self.tensors, self.sentences.clips[indices], hardware.device()), self.sentences.padded(indices)
+
+    def batches(self, size: int) -> list[np.ndarray]:
+        """All examples, shuffled the same way each time."""
+        return np.array_split(
+            np.random.default_rng(0).permutation(len(self.sentences)), -(-len(self.sentences) // size)
+        )
+
+
+def _prepare(model: Generator | Evaluator, train: Split, val: Split) -> tuple[_Examples, _Examples]:
+    examples = _Examples(model, train), _Examples(model, val)
+    model.inputs.fit(examples[0].tensors)
+    model.to(hardware.device())
+    return examples
+
+
+def generator_task(label: str, model: Generator, settings: Training, train: Split, val: Split) -> Task:
+    """Cross-entropy on each next word. Validation gives the perplexity."""
+    training, validation = _prepare(model, train, val)
+    size = hardware.BatchSize(settings.batch)
+
+    def loss(model: Generator, examples: _Examples, indices: np.ndarray, **options: Any) -> Tensor:
+        clips, sentences = examples[indices]
+        logits, answers, _ = model(model.context(clips), sentences)
+        return F.cross_entropy(logits, answers, **options)
+
+    def validate(model: Any) -> dict[str, float]:
+        total = size.run(
+            lambda n: sum(loss(model, validation, part, reduction="sum") for part in validation.batches(n))
+        )
+        mean = float(total) / (len(val.sentences.tokens) + len(val.sentences))
+        return {"val_loss": mean, "val_perplexity": math.exp(min(mean, 700))}
+
+    def training_loss(indices: np.ndarray) -> Tensor:
+        return loss(model, training, indices, label_smoothing=settings.label_smoothing)
+
+    return Task(label, len(train.sentences), training_loss, validate)
+
+
+def evaluator_task(label: str, model: Evaluator, train: Split, val: Split) -> Task:
+    """Tell a clip's own caption from those of other clips."""
+    training, validation = _prepare(model, train, val)
+
+    def losses(model: Evaluator, examples: _Examples, indices: np.ndarray) -> Tensor:
+        clips, sentences = examples[indices]
+        words, numbers = (
+            torch.from_numpy(x).to(hardware.device()) for x in (sentences, examples.sentences.clips[indices])
+        )
+        return model.losses(clips, words, numbers)
+
+    def validate(model: Any) -> dict[str, float]:
+        parts = validation.batches(model.design.training.batch)
+        return {"val_loss": torch.cat([losses(model, validation, part) for part in parts]).mean().item()}
+
+    return Task(label, len(train.sentences), lambda indices: losses(model, training, indices).mean(), validate)
