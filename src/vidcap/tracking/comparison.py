@@ -1,0 +1,51 @@
+"""What differs between two runs: settings, scores with intervals, and the clips that changed most."""
+
+import re
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from vidcap.scoring.meteor import Meteor
+from vidcap.scoring.per_clip import References
+from vidcap.scoring.significance import bootstrap
+from vidcap.tracking.evaluation import Evaluation
+from vidcap.tracking.registry import Registry
+
+_CLIPS_SHOWN = 10
+
+
+def compare(models: Registry, first: str, second: str) -> dict[str, Any]:
+    """Each side is a version, an alias or a run id. Differences are the second's lead, on the clips both validated."""
+    with Meteor() as meteor:
+        runs = [_run_id(models, reference) for reference in (first, second)]
+        before, after = (models.client.get_run(run).data.params for run in runs)
+        changed = [key for key in sorted({*before, *after}) if before.get(key) != after.get(key)]
+        a, b = (Evaluation.of_run(models.workspace, run) for run in runs)
+        old = a.captions_of(b.val, "label") | a.captions_of(b.val, "hash")
+        clips = [clip for clip in b.val if clip["id"] in old and not a.trained_on(clip)]
+        result: dict[str, Any] = {
+            "runs": runs,
+            "settings": [{"key": key, "a": before.get(key), "b": after.get(key)} for key in changed],
+            "clips": len(clips),
+            "scores": {},
+            "changed": [],
+        }
+        if len(clips) < 2:
+            return result
+        truth = References.of_captions([clip["references"] for clip in clips])
+        said = [old[clip["id"]] for clip in clips], [clip["caption"] for clip in clips]
+        then, now = (truth.score_captions(captions, meteor) for captions in said)
+    for metric, lead in bootstrap(now, then).items():
+        result["scores"][metric] = {"a": then.totals()[metric], "b": now.totals()[metric], **asdict(lead)}
+    gains = now.cider - then.cider
+    for at in np.argsort(-abs(gains), kind="stable")[:_CLIPS_SHOWN]:
+        if said[0][at] != said[1][at]:
+            result["changed"].append({"id": clips[at]["id"], "a": said[0][at], "b": said[1][at], "CIDEr": gains[at]})
+    return result
+
+
+def _run_id(models: Registry, reference: str) -> str:
+    if re.fullmatch("[0-9a-f]{32}", reference):
+        return reference
+    return str(models.version(models.resolve(reference)).run_id)

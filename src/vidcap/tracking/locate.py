@@ -1,0 +1,49 @@
+"""From a model's alias, version, URI or folder to a model folder on this machine."""
+
+import atexit
+import re
+import shutil
+import tempfile
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from vidcap.errors import VidcapError
+from vidcap.storage import default_workspace, is_published, read_json
+from vidcap.tracking.registry import Registry, registry
+
+BUNDLE = Path("artifacts", "model")  # within an MLflow model
+VERSION_FILE = "version.json"
+
+
+def locate(model: str, workspace: str | Path | None, name: str) -> tuple[Path, int | None]:
+    """The folder, and the registered version if it is known."""
+    if is_published(Path(model)):
+        return Path(model), None
+    if is_published(Path(model) / BUNDLE):
+        return Path(model) / BUNDLE, version_of(Path(model) / BUNDLE)
+    if uri := re.fullmatch(r"models:/([^/@]+)[/@]([^/]+)", model):
+        name, model = uri.groups()
+    elif not re.fullmatch(r"@?[\w-]+", model):
+        raise VidcapError(f"{model} is not a model's folder, nor an alias, a version or a models:/ URI.")
+    with registry(Path(workspace or default_workspace()), name) as models:
+        version = models.resolve(model)
+        return fetch(models, version), version
+
+
+def version_of(bundle: Path) -> int | None:
+    file = bundle.parent / VERSION_FILE
+    return int(read_json(file)) if file.exists() else None
+
+
+def fetch(models: Registry, version: int) -> Path:
+    """A version's model folder: in place if the store is on this machine, or else a copy that lasts until exit."""
+    from mlflow.artifacts import download_artifacts
+
+    source = models.client.get_model_version_download_uri(models.name, str(version))
+    if urlsplit(source).scheme in ("", "file"):
+        return Path(url2pathname(urlsplit(source).path)) / BUNDLE
+    folder = tempfile.mkdtemp(prefix="vidcap-model-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    uri = f"{source}/{BUNDLE.as_posix()}"
+    return Path(download_artifacts(uri, dst_path=folder, tracking_uri=models.client.tracking_uri))

@@ -1,0 +1,99 @@
+"""Package a model folder as an MLflow model, and register it once."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import vidcap
+from vidcap import bundle
+from vidcap.features.extractor import Extractor
+from vidcap.progress import say
+from vidcap.recipes.settings import ENSEMBLE, Precomputed
+from vidcap.storage import folder_hash
+from vidcap.tracking.locate import BUNDLE, VERSION_FILE
+from vidcap.tracking.registry import SCORES, Registry
+
+_HASH = "vidcap.model_hash"
+_REQUIREMENTS = (
+    "av filelock huggingface-hub mlflow numba numpy open-clip-torch opencv-python-headless pandas pyyaml regex "
+    "safetensors scipy timm torch torchvision tqdm transformers"
+)
+
+
+def register(
+    models: Registry,
+    run_id: str,
+    folder: Path,
+    extractors: Mapping[str, Extractor],
+    scores: dict[str, Any],
+    scratch: Path,
+) -> int:
+    """The version that holds this model. One is added only if none has the same content."""
+    content = folder_hash(folder)
+    models.create()
+    same = (number for number, item in models.versions().items() if item.tags.get(_HASH) == content)
+    if (number := next(same, None)) is None:
+        with tempfile.TemporaryDirectory(prefix=".package-", dir=scratch) as temporary:
+            models.client.log_artifacts(run_id, str(_package(folder, extractors, Path(temporary))), "model")
+        run = models.client.get_run(run_id).info
+        ensemble = {split: {ENSEMBLE: scores[split][ENSEMBLE]} for split in ("val", "test") if scores[split]}
+        tags = {_HASH: content, SCORES: json.dumps(ensemble), "run": run.run_name}
+        tags |= {"val_CIDEr": f"{cider:.3f}"} if (cider := scores["val"][ENSEMBLE]["CIDEr"]) is not None else {}
+        number = int(models.client.create_model_version(models.name, f"{run.artifact_uri}/model", run_id, tags).version)
+        say(f"Registered version {number} of '{models.name}'.")
+    else:
+        say(f"Version {number} of '{models.name}' is this very model, so none is added.")
+    registered = models.version(number)
+    if "vidcap.numbered" not in registered.tags:  # a served model reports its number, which it gets only now
+        models.client.log_text(registered.run_id, str(number), f"model/{(BUNDLE.parent / VERSION_FILE).as_posix()}")
+        models.tag(number, {"vidcap.numbered": "true"})
+    return number
+
+
+def _package(folder: Path, extractors: Mapping[str, Extractor], scratch: Path) -> Path:
+    import mlflow.pyfunc
+
+    card = bundle.Card.read(folder)
+    code = shutil.copytree(
+        Path(vidcap.__file__).parent, scratch / "vidcap", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    mlflow.pyfunc.save_model(
+        str(scratch / "mlflow"),
+        python_model=str(Path(__file__).with_name("pyfunc.py")),
+        artifacts={"model": str(shutil.copytree(folder, scratch / BUNDLE.name))},
+        code_paths=[str(code)],
+        pip_requirements=_pinned([*_REQUIREMENTS.split(), *["decord"] * (card.recipe.decoder == "decord")]),
+        signature=_signature(card),
+    )
+    bundle.add_assets(scratch / "mlflow" / BUNDLE, extractors)  # afterwards, which spares copying gigabytes twice
+    return scratch / "mlflow"
+
+
+def _pinned(packages: list[str]) -> list[str]:
+    pins = []
+    for package in packages:
+        with suppress(PackageNotFoundError):
+            pins.append(f"{package}=={version(package).partition('+')[0]}")
+    return pins
+
+
+def _signature(card: bundle.Card) -> Any:
+    from mlflow.models import ModelSignature
+    from mlflow.types.schema import Array, ColSpec, DataType, Schema
+
+    arrays = [name for name in card.sizes if isinstance(card.recipe.features[name], Precomputed)]
+    # Where arrays are needed nothing is required, so that a row with only a video is refused with the reason.
+    inputs = [
+        ColSpec(DataType.binary, "video", required=not arrays),
+        ColSpec(DataType.string, "category", required=False),
+    ]
+    inputs += [ColSpec(Array(Array(DataType.double)), name, required=False) for name in arrays]
+    outputs = {"caption": DataType.string, "error": DataType.string, "version": DataType.long}
+    return ModelSignature(
+        Schema(list(inputs)), Schema([ColSpec(kind, name, required=False) for name, kind in outputs.items()])
+    )

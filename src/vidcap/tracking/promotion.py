@@ -1,0 +1,142 @@
+"""Move the champion alias: through the gate, by force, or back.
+
+MLflow's aliases have no compare-and-swap, and reading back alone is not enough, as the worse of two winners may
+write last. So a winner tags its version with a claim before it writes. Whoever writes last therefore sees the
+claims of all who wrote before, and hands the alias to the best of them.
+"""
+
+import getpass
+import json
+import os
+import uuid
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from vidcap.errors import VidcapError
+from vidcap.scoring.gate import Verdict, judge_first
+from vidcap.tracking.evaluation import Evaluation, compare_with
+from vidcap.tracking.registry import CHALLENGER, ROLLED_BACK, Registry
+
+_CLAIM = "vidcap.claim"
+_ROUNDS = 10
+
+
+def gate(models: Registry, version: int, evaluation: Evaluation, automatic: bool = False) -> tuple[bool, Verdict]:
+    """Promote `version` if it is better than the champion. Returns whether this made it the champion, and why."""
+    for _ in range(_ROUNDS):
+        earlier_claims, line = _claims(models), models.line()
+        champion = line[-1] if line else None
+        if champion == version:
+            if json.loads(earlier_claims.get(version, "{}")).get("open"):  # killed between writing and settling
+                _settle(models, version, line[:-1], earlier_claims)
+            if models.champion() == version:
+                return False, Verdict("inconclusive", [f"Version {version} is already the champion."], version)
+            continue
+        if automatic and models.version(version).tags.get(ROLLED_BACK):
+            reason = f"Version {version} was rolled back, so only `vidcap promote {version}` can bring it back."
+            return False, Verdict("inconclusive", [reason], champion)
+        verdict = _judge(models, evaluation, champion)
+        if models.champion() != champion:
+            continue
+        _record(models, version, verdict)
+        if verdict.verdict != "better":
+            models.set_alias(CHALLENGER, version)
+            return False, verdict
+        models.tag(version, {_CLAIM: json.dumps({"over": champion, "open": True, "token": uuid.uuid4().hex})})
+        models.crown([*line, version])
+        if (winner := _settle(models, version, line, earlier_claims)) == version:
+            return True, verdict
+        return False, compare_with(models, evaluation, winner).noting([_outrun(winner)], winner)
+    raise VidcapError(f"The champion kept changing. Try `vidcap promote {version}` when the other runs are done.")
+
+
+def force(models: Registry, version: int, reason: str) -> bool:
+    """Returns whether the champion changed."""
+    line = models.line()
+    if line[-1:] == [version]:
+        return False
+    models.tag(version, {"forced_by": _who(), "forced_reason": reason, "forced_at": _now()})
+    _clear_rollback(models, version)
+    models.crown([*line, version])
+    return True
+
+
+def roll_back(models: Registry) -> tuple[int, int]:
+    """Give the alias back to the champion before this one. Returns the versions that lose and gain it."""
+    line, existing = models.line(), models.versions()
+    earlier = [version for version in line[:-1] if version in existing]
+    while earlier and earlier[-1] == line[-1]:
+        earlier.pop()
+    if not earlier:
+        raise VidcapError("There is no earlier champion to go back to. Choose one with `vidcap promote N --force`.")
+    models.tag(line[-1], {ROLLED_BACK: f"by {_who()} at {_now()}"})
+    models.crown(earlier)
+    return line[-1], earlier[-1]
+
+
+def _judge(models: Registry, evaluation: Evaluation, champion: int | None) -> Verdict:
+    if champion is not None:
+        return compare_with(models, evaluation, champion)
+    captions, references = ([clip[key] for clip in evaluation.val] for key in ("caption", "references"))
+    return judge_first(captions, evaluation.baseline, references)
+
+
+def _record(models: Registry, version: int, verdict: Verdict) -> None:
+    tags = {"verdict": verdict.verdict, "verdict_reasons": " ".join(verdict.reasons)}
+    models.tag(version, tags | {"vidcap.verdict": json.dumps(asdict(verdict))})
+
+
+def _claims(models: Registry) -> dict[int, str]:
+    return {number: item.tags[_CLAIM] for number, item in models.versions().items() if _CLAIM in item.tags}
+
+
+def _settle(models: Registry, version: int, line: list[int], earlier_claims: dict[int, str]) -> int:
+    """Leave the alias with the best of `version` and those that won at the same time. Returns that one."""
+    over = line[-1] if line else None
+    for _ in range(_ROUNDS):
+        holder = models.champion()
+        claims = {number: json.loads(claim) for number, claim in _claims(models).items()}
+        rivals = {version} | {
+            number
+            for number, claim in claims.items()
+            if claim["token"] != json.loads(earlier_claims.get(number, "{}")).get("token")
+            or (claim["over"] == over and json.loads(earlier_claims[number])["open"])
+        }
+        winner = _best(models, sorted(rivals))
+        if holder == winner or holder not in rivals:  # or someone has since chosen by hand
+            break
+        models.crown([*line, winner])
+    for loser in rivals - {winner}:
+        models.tag(loser, {"verdict": "worse", "verdict_reasons": _outrun(winner)})
+        models.set_alias(CHALLENGER, loser)
+    if winner == version:
+        _clear_rollback(models, version)
+    models.tag(version, {_CLAIM: json.dumps(claims[version] | {"open": False})})
+    return winner
+
+
+def _best(models: Registry, versions: list[int]) -> int:
+    """All have passed the gate, so the higher CIDEr wins. Every process works through them in the same order."""
+    best = versions[0]
+    for version in versions[1:]:
+        differences = compare_with(models, Evaluation.of_version(models, version), best).differences
+        if differences and differences["CIDEr"].value > 0:
+            best = version
+    return best
+
+
+def _outrun(winner: int) -> str:
+    return f"It passed the gate, but version {winner} did so at the same time, and it does not beat that one."
+
+
+def _clear_rollback(models: Registry, version: int) -> None:
+    if ROLLED_BACK in models.version(version).tags:
+        models.client.delete_model_version_tag(models.name, str(version), ROLLED_BACK)
+
+
+def _who() -> str:
+    return os.environ.get("MLFLOW_TRACKING_USERNAME") or getpass.getuser()
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,0 +1,56 @@
+"""Write parameters, metrics, curves and tables to runs. Doing so twice leaves the same run."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+
+from vidcap.recipes.schema import flatten
+from vidcap.tracking.runs import keyed_run
+
+Point = tuple[str, float | None, int]  # a metric's name, its value if it has one, and the step
+
+
+class RunWriter:
+    def __init__(self, client: MlflowClient, experiment: str, run_id: str, started: int) -> None:
+        self.client, self.experiment, self.run_id, self.started = client, experiment, run_id, started
+
+    def write(self, settings: dict[str, Any], points: Iterable[Point], tags: Mapping[str, str]) -> None:
+        params = [Param(key, _text(value)) for key, value in flatten(settings).items()]
+        # The launch's time, not the clock's, so that MLflow sees a retry's points as the same ones.
+        metrics = [Metric(name, value, self.started, step) for name, value, step in points if value is not None]
+        self.client.log_batch(self.run_id, metrics, params, [RunTag(key, value) for key, value in tags.items()])
+
+    def child(self, name: str) -> "RunWriter":
+        tags = {"mlflow.parentRunId": self.run_id, "mlflow.runName": name, "vidcap.kind": "model"}
+        child = keyed_run(self.client, self.experiment, f"{self.run_id}/{name}", tags, self.started)
+        return RunWriter(self.client, self.experiment, child, self.started)
+
+    def datasets(self, name: str, source: str, splits: Mapping[str, tuple[str, int]]) -> None:
+        """Lineage: each split's fingerprint and size."""
+        inputs = [
+            DatasetInput(
+                Dataset(
+                    f"{name} {split}",
+                    content[:32],
+                    "local",
+                    json.dumps({"uri": source}),
+                    None,
+                    json.dumps({"num_rows": size}),
+                ),
+                [InputTag("mlflow.data.context", split)],
+            )
+            for split, (content, size) in splits.items()
+        ]
+        self.client.log_inputs(self.run_id, inputs)
+
+    def table(self, name: str, columns: list[str], rows: list[list[Any]]) -> None:
+        """As `log_table`, which would append the rows again on a retry."""
+        self.client.log_text(self.run_id, json.dumps({"columns": columns, "data": rows}), name)
+        self.client.set_tag(self.run_id, "mlflow.loggedArtifacts", json.dumps([{"path": name, "type": "table"}]))
+
+
+def _text(value: Any) -> str:
+    return ("+".join(map(str, value)) if isinstance(value, list) else str(value))[:6000]

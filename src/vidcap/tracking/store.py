@@ -1,0 +1,73 @@
+"""Reach MLflow: the server that MLFLOW_TRACKING_URI names, or else SQLite in the workspace."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import quote
+
+from filelock import FileLock
+
+from vidcap.errors import VidcapError
+from vidcap.storage import replacing
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+
+DATABASE = "mlflow.db"
+ARTIFACTS = "mlartifacts"
+
+
+def named_uri() -> str | None:
+    return os.environ.get("MLFLOW_TRACKING_URI") or None
+
+
+def _sqlite(path: Path) -> str:
+    return "sqlite:///" + re.sub(r"[%?#]", lambda match: quote(match[0]), str(path.absolute()))
+
+
+def tracking_uri(workspace: Path) -> str:
+    return named_uri() or _sqlite(workspace / DATABASE)
+
+
+def has_store(workspace: Path) -> bool:
+    return bool(named_uri()) or (workspace / DATABASE).exists()
+
+
+def artifact_location(workspace: Path) -> str | None:
+    """For a new experiment. A server chooses its own; a bare database would write under the current folder."""
+    uri = tracking_uri(workspace)
+    return None if uri.startswith(("http:", "https:", "databricks")) else (workspace.absolute() / ARTIFACTS).as_uri()
+
+
+@contextmanager
+def connected(workspace: Path, create: bool = False) -> Iterator["MlflowClient"]:
+    """A client. MLflow's failures inside the block become errors that say where they happened."""
+    if not has_store(workspace) and not create:
+        raise VidcapError(
+            f"The workspace {workspace} has no runs. Name another with --workspace, set MLFLOW_TRACKING_URI, "
+            "or make one with `vidcap run --demo`."
+        )
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+
+    uri = tracking_uri(workspace)
+    try:
+        if not has_store(workspace):
+            _create_database(workspace)
+        yield MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+    except MlflowException as error:
+        raise VidcapError(re.sub(r"://[^/@\s]*@", "://", f"MLflow at {uri} failed: {error.message}")) from error
+
+
+def _create_database(workspace: Path) -> None:
+    """Build the schema aside: MLflow cannot open a database whose migrations were cut off."""
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+    workspace.mkdir(parents=True, exist_ok=True)
+    with FileLock(workspace / ".mlflow.lock"):
+        if not (workspace / DATABASE).exists():
+            with replacing(workspace / DATABASE) as draft:
+                SqlAlchemyStore(_sqlite(draft), artifact_location(workspace)).engine.dispose()
