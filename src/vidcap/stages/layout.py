@@ -18,3 +18,10 @@ class Layout:
     def output(self, stage: str, item: str = "") -> Path:
         """The folder of a stage, or of one feature or generator of `extract` and `generator`."""
         return self.outputs / stage / item
+
+    def network(self, name: str) -> Path:
+        return self.output(name) if name == "evaluator" else self.output("generator", name)
+
+    @property
+    def demo(self) -> Path:
+        return self.workspace / "demo"

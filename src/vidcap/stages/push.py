@@ -1,0 +1,104 @@
+"""Version the features with DVC, push them to the remote if there is one, and bring them back elsewhere."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from vidcap.errors import VidcapError
+from vidcap.features.cache import ClipCache
+from vidcap.features.codebooks import CODEBOOKS, CodebookStore
+from vidcap.features.table import FeatureTable
+from vidcap.memo import Memo
+from vidcap.progress import say
+from vidcap.storage import digest, file_hash, files_under, link_or_copy, publishing, read_json, write_json
+
+POINTERS = "pointers.json"
+
+
+def push(folders: Mapping[str, Path], remote: str | None, state: Path, out: Path) -> None:
+    """Write a DVC pointer for each named folder: the codebooks, and `extract/NAME` for each feature."""
+    # A table's index holds a checksum of each clip's rows, so the rows need not be read to tell that they are known.
+    small = {
+        name: [file_hash(path) for path in files_under(at).values() if path.suffix != ".f32"]
+        for name, at in folders.items()
+    }
+    if remote:
+        pointers = _add(folders, remote, state)
+        say(f"Pushed the features to {remote}.")
+    else:
+        pointers = Memo(state / "pointers.jsonl").remember(digest(small), lambda: _add(folders, None, state))
+    with publishing(out, "pointers") as draft:
+        write_json(draft / POINTERS, {"remote": remote, "pointers": pointers})
+        for name, pointer in pointers.items():
+            _write_pointer(draft, name, pointer)
+
+
+def restore(pointers: Mapping[str, Any], remote: str, state: Path, outputs: Path) -> list[str]:
+    """Pull a run's features into `outputs`, and cache each clip's, so that a run on those clips extracts nothing."""
+    with _repository(remote, state) as (repository, root):
+        if outside := [name for name in pointers if not (root / name).resolve().is_relative_to(root.resolve())]:
+            raise VidcapError(f"The run's pointer '{outside[0]}' leads out of the workspace.")
+        for name, pointer in pointers.items():
+            _write_pointer(root, name, pointer)
+        repository.pull()
+        features = [name for name in pointers if name.startswith("extract/")]
+        cache = ClipCache(state)
+        for table in (FeatureTable(root / name) for name in features):
+            for clip_hash, rows in table.by_hash():
+                if table.key and not cache.has(table.key, clip_hash):
+                    cache.put(table.key, clip_hash, rows)
+        for name, fitted_on in read_json(root / "codebooks" / "fitted_on.json").items():
+            CodebookStore(state).add(root / "codebooks" / name / CODEBOOKS, fitted_on)
+        for name in pointers:
+            shutil.rmtree(outputs / name, ignore_errors=True)
+            (outputs / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.move(root / name, outputs / name)
+    return [name.removeprefix("extract/") for name in features]
+
+
+def _add(folders: Mapping[str, Path], remote: str | None, state: Path) -> dict[str, Any]:
+    with _repository(remote, state) as (repository, root):
+        for name, folder in folders.items():
+            for file, path in files_under(folder).items():
+                link_or_copy(path, root / name / file)
+        repository.add([str(root / name) for name in folders], no_commit=not remote)
+        if remote:
+            repository.push()
+        return {name: yaml.safe_load((root / f"{name}.dvc").read_bytes())["outs"][0] for name in folders}
+
+
+def _write_pointer(root: Path, name: str, pointer: dict[str, Any]) -> None:
+    (root / name).parent.mkdir(parents=True, exist_ok=True)
+    (root / f"{name}.dvc").write_text(yaml.safe_dump({"outs": [pointer | {"path": Path(name).name}]}))
+
+
+@contextmanager
+def _repository(remote: str | None, state: Path) -> Iterator[tuple[Any, Path]]:
+    """A DVC repository for one use, so that runs that share a volume never wait for each other's locks."""
+    from dvc.repo import Repo
+
+    state.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".dvc-", dir=state) as folder, redirect_stdout(sys.stderr):
+        root = Path(folder).absolute()
+        (root / ".dvc").mkdir()
+        config: dict[str, Any] = {"core": {"no_scm": True, "site_cache_dir": str(root / ".dvc" / "site")}}
+        if remote:
+            config["core"]["remote"] = "features"
+            endpoint = os.environ.get("AWS_ENDPOINT_URL") if remote.startswith("s3://") else None
+            config["remote"] = {"features": {"url": remote} | ({"endpointurl": endpoint} if endpoint else {})}
+        try:
+            with Repo(str(root), config=config) as repository:
+                yield repository, root
+        except (VidcapError, OSError):
+            raise
+        except Exception as error:  # each kind of remote has errors of its own
+            raise VidcapError(
+                f"DVC failed with the remote {remote}: {error}\nCheck its URL and credentials."
+            ) from error

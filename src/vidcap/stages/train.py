@@ -1,0 +1,50 @@
+"""Train one generator, or the evaluator."""
+
+from pathlib import Path
+
+import torch
+
+from vidcap.features.table import FeatureTable
+from vidcap.models.evaluator import Evaluator
+from vidcap.models.inputs import Clips
+from vidcap.models.networks import build_network, save_network
+from vidcap.models.objectives import Split, evaluator_task, generator_task
+from vidcap.models.training import best_epoch
+from vidcap.models.training import train as fit
+from vidcap.progress import say
+from vidcap.recipes.settings import CATEGORY, Recipe
+from vidcap.stages.corpus import Corpus
+from vidcap.storage import digest, publishing, write_json
+
+
+def train(name: str, recipe: Recipe, corpus_folder: Path, features: Path, state: Path, out: Path) -> None:
+    """`name` is a generator's, or "evaluator". Checkpoints are kept in `state`, which no engine clears."""
+    corpus = Corpus(corpus_folder)
+    design = recipe.generators.get(name, recipe.evaluator)
+    settings = recipe.training if name in recipe.generators else recipe.evaluator.training
+    tables = {feature: FeatureTable(features / feature) for feature in design.inputs if feature != CATEGORY}
+
+    def split(part: str) -> Split:
+        ids = corpus.splits[part]
+        # Validation is without categories, as the model will be served.
+        categories = corpus.categories[part] if part == "train" else [None] * len(ids)
+        arrays = {feature: table.arrays(ids) for feature, table in tables.items()}
+        return Split(Clips(arrays, categories), corpus.sentences(part))
+
+    training, validation = split("train"), split("val")
+    known = sorted(set(filter(None, training.clips.categories))) if CATEGORY in design.inputs else []
+    seed = int(digest([recipe.seed, name])[:8], 16)
+    torch.manual_seed(seed)
+    model = build_network(recipe, name, training.clips.shapes(design.inputs, settings.frames), known, corpus.vocabulary)
+    if isinstance(model, Evaluator):
+        task = evaluator_task(name, model, training, validation)
+    else:
+        task = generator_task(name, model, settings, training, validation)
+    checkpoint = state / "checkpoints" / "v1" / f"{corpus.key(name)}.safetensors"
+    history = fit(model, task, settings, recipe.precision, seed, checkpoint)
+
+    best = best_epoch(history)
+    say(f"{name}: kept epoch {best + 1} of {len(history)}, with validation loss {history[best]['val_loss']:.3f}.")
+    with publishing(out, "network") as draft:
+        save_network(model, draft / "weights.safetensors")
+        write_json(draft / "history.json", {"epochs": history, "best": best})

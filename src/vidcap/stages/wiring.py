@@ -1,0 +1,97 @@
+"""Give each stage its settings and folders. Both engines call these, so neither knows a stage's insides."""
+
+import shutil
+from pathlib import Path
+
+from vidcap.errors import VidcapError, nearest
+from vidcap.features.extractor import Extractor
+from vidcap.recipes.job import Job
+from vidcap.stages import extract
+from vidcap.stages.layout import Layout
+from vidcap.stages.plan import Plan, plan
+
+STAGES = (
+    "validate",
+    "codebooks",
+    "extract",
+    "push",
+    "corpus",
+    "generator",
+    "evaluator",
+    "ensemble",
+    "register",
+    "promote",
+)
+
+
+def start(job: Job, layout: Layout, launch: str) -> None:
+    """Run the `plan` stage. `launch` is a key that stays the same when this pipeline run is retried."""
+    plan(job, launch, layout.state, layout.workspace, layout.output("plan"))
+    for stage, names in (("extract", job.recipe.features), ("generator", job.recipe.generators)):
+        for folder in layout.output(stage).glob("*"):
+            if folder.name not in names:  # from an earlier recipe
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def data_of(job: Job, layout: Layout) -> tuple[Path | None, list[Path]]:
+    if job.demo:
+        from vidcap.data.demo import demo_data
+
+        videos, captions = demo_data(layout.demo)
+        return videos, [captions]
+    return Path(job.videos) if job.videos else None, [Path(path) for path in job.captions]
+
+
+def extract_shard(layout: Layout, index: int, count: int) -> None:
+    extractors = _extractors(Plan.read(layout.output("plan")), layout)
+    extract.fill_share(extractors, layout.output("validate"), layout.state, index, count)
+
+
+def _extractors(plan: Plan, layout: Layout) -> dict[str, Extractor]:
+    return extract.extractors_of(plan.job.recipe, plan.assets, layout.output("codebooks"))
+
+
+def run_stage(layout: Layout, stage: str, item: str = "") -> None:
+    """Run any stage after `plan`. Each is imported only here, as most need only one of torch, MLflow and DVC."""
+    planned = Plan.read(layout.output("plan"))
+    recipe, state, out = planned.job.recipe, layout.state, layout.output(stage, item)
+    dataset, features, corpus_folder = layout.output("validate"), layout.output("extract"), layout.output("corpus")
+    match stage:
+        case "validate":
+            from vidcap.stages.validate import validate
+
+            validate(*data_of(planned.job, layout), recipe, state, out)
+        case "codebooks":
+            from vidcap.stages.codebooks import codebooks
+
+            codebooks(recipe, planned.assets, dataset, state, out)
+        case "extract":
+            extract.extract(item, _extractors(planned, layout), dataset, state, out)
+        case "push":
+            from vidcap.stages.push import push
+
+            names = ["codebooks", *(f"extract/{name}" for name in recipe.features)]
+            push({name: layout.outputs / name for name in names}, planned.job.remote, state, out)
+        case "corpus":
+            from vidcap.stages.corpus import corpus
+
+            corpus(recipe, dataset, features, out)
+        case "generator" | "evaluator":
+            from vidcap.stages.train import train
+
+            train(item or stage, recipe, corpus_folder, features, state, out)
+        case "ensemble":
+            from vidcap.stages.ensemble import ensemble
+
+            networks = {name: layout.network(name) for name in (*recipe.generators, "evaluator")}
+            ensemble(recipe, _extractors(planned, layout), dataset, features, corpus_folder, networks, out)
+        case "register":
+            from vidcap.stages.register import register
+
+            register(planned, _extractors(planned, layout), layout, out)
+        case "promote":
+            from vidcap.stages.promote import promote
+
+            promote(planned, layout, out)
+        case _:
+            raise VidcapError(f"There is no stage '{stage}'. {nearest(stage, STAGES)}")
