@@ -1,0 +1,68 @@
+"""The `vidcap` command. Commands import what they need when they run, so that `--help` is quick."""
+
+import errno
+import os
+import sys
+from typing import Any
+
+import click
+
+from vidcap.cli import caption, cluster, data, features, registry, run, servers
+from vidcap.cli.options import emit
+from vidcap.errors import VidcapError
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, VidcapError):
+        return str(error)
+    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    if full or "disk is full" in str(error):
+        return f"The disk is full ({error}). Free some space and give the same command: finished work is kept."
+    if isinstance(error, OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error}\nThis is unexpected. VIDCAP_DEBUG=1 shows where it happened."
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        as_json = "--json" in context.args
+        try:
+            return super().invoke(context)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except Exception as error:
+            if os.environ.get("VIDCAP_DEBUG"):
+                raise
+            message = _explained(error)
+        if context.invoked_subcommand == "stage" and run.hand_over(message):
+            sys.exit(1)
+        if as_json:
+            emit({"error": message})
+        raise click.ClickException(message)
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="vidcap")
+def main() -> None:
+    """Turn captioned videos into a registered model that captions new ones. Start with: vidcap run --demo"""
+
+
+for _command in (
+    run.run,
+    run.stage,
+    data.validate,
+    data.score,
+    caption.caption,
+    features.extract,
+    features.trajectories,
+    features.restore,
+    registry.models,
+    registry.compare,
+    registry.promote,
+    registry.rollback,
+    servers.ui,
+    servers.serve,
+):
+    main.add_command(_command)
+main.add_command(cluster.compile_command, "compile")
+main.add_command(cluster.submit_command, "submit")

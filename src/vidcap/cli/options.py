@@ -1,0 +1,66 @@
+"""Options that several commands share."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from vidcap.recipes.job import DEFAULT_NAME
+from vidcap.storage import default_workspace
+
+F = TypeVar("F", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def emit(value: Any) -> None:
+    """Print the one JSON value of a `--json` command."""
+    click.echo(json.dumps(value, indent=2, allow_nan=False))
+
+
+def _all_of(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON value on stdout, and nothing else.")
+workspace_option = click.option(
+    "--workspace",
+    type=PATH,
+    default=default_workspace,
+    metavar="DIR",
+    help="Where state lives.  [default: $VIDCAP_WORKSPACE, or ./workspace]",
+)
+name_option = click.option(
+    "--name", "model_name", default=DEFAULT_NAME, show_default=True, help="The registered model's name."
+)
+experiment_option = click.option("--experiment", default=DEFAULT_NAME, show_default=True, help="The experiment's name.")
+model_option = click.option(
+    "--model", default="champion", show_default=True, help="An alias, a version, a models:/ URI or a model's folder."
+)
+captions_option = click.option("--captions", multiple=True, metavar="FILE", help="A caption file; repeat for more.")
+features_option = click.option(
+    "--features", multiple=True, metavar="NAME=PATH", help="Precomputed arrays: an .npz, or a folder of .npy files."
+)
+recipe_options = _all_of(
+    click.option("--recipe", metavar="NAME_OR_FILE", help="default, clip, paper, quick, or a YAML file."),
+    click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change one setting of the recipe."),
+)
+data_options = _all_of(
+    click.option("--demo", is_flag=True, help="Use synthetic clips, with the quick recipe."),
+    click.option("--videos", metavar="DIR", help="The folder of videos; sub-folders are searched."),
+    captions_option,
+    features_option,
+    recipe_options,
+)
+job_options = _all_of(
+    data_options,
+    experiment_option,
+    name_option,
+    click.option("--remote", envvar="VIDCAP_REMOTE", metavar="URL", help="A DVC remote to push the features to."),
+)

@@ -1,0 +1,141 @@
+"""`vidcap models`, `compare`, `promote` and `rollback`."""
+
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from vidcap.cli.options import emit, json_option, name_option, workspace_option
+from vidcap.cli.printing import figure, print_table, printable
+from vidcap.errors import VidcapError
+from vidcap.progress import say
+from vidcap.recipes.settings import ENSEMBLE
+from vidcap.scoring import METRICS
+from vidcap.tracking.registry import registry
+from vidcap.tracking.store import has_store
+
+
+@click.command()
+@name_option
+@workspace_option
+@json_option
+def models(model_name: str, workspace: Path, as_json: bool) -> None:
+    """List the registered versions, with their aliases, validation scores and verdicts."""
+    listed = []
+    if has_store(workspace):
+        with registry(workspace, model_name) as known:
+            listed = known.describe()
+    if as_json:
+        emit(listed)
+    elif not listed:
+        click.echo(f"'{model_name}' has no versions here. Make one with `vidcap run`, or name another --workspace.")
+    else:
+        rows = []
+        for item in listed:
+            scores = item["scores"].get("val", {}).get(ENSEMBLE, {})
+            marks = [item["verdict"], "forced" * bool(item["forced"]), "rolled back" * bool(item["rolled_back"])]
+            cells = [", ".join(item["aliases"]), *(figure(scores.get(metric)) for metric in METRICS)]
+            rows.append([item["version"], *cells, ", ".join(filter(None, marks)), item["run"] or ""])
+        print_table(["version", "aliases", *METRICS, "verdict", "run"], rows)
+
+
+@click.command()
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="B")
+@name_option
+@workspace_option
+@json_option
+def compare(first: str, second: str, model_name: str, workspace: Path, as_json: bool) -> None:
+    """Show how B differs from A. Each is a version, an alias or a run id."""
+    from vidcap.tracking import comparison
+
+    with registry(workspace, model_name) as known:
+        result = comparison.compare(known, first, second)
+    if as_json:
+        emit(result)
+        return
+    if result["settings"]:
+        print_table(
+            ["setting", "A", "B"], [[row["key"], row["a"] or "-", row["b"] or "-"] for row in result["settings"]]
+        )
+    else:
+        click.echo("The settings are the same.")
+    if not result["scores"]:
+        click.echo(f"\nThey share {result['clips']} validation clips: too few to compare. `vidcap promote` rescores.")
+        return
+    click.echo()
+    print_table(
+        [f"on {result['clips']:,} clips", "A", "B", "B - A", "95% interval"],
+        [
+            [
+                metric,
+                figure(row["a"]),
+                figure(row["b"]),
+                f"{row['value']:+.3f}",
+                f"{row['low']:+.3f} to {row['high']:+.3f}",
+            ]
+            for metric, row in result["scores"].items()
+        ],
+    )
+    if result["changed"]:
+        click.echo()
+        rows = [[row["id"], f"{row['CIDEr']:+.2f}", row["a"], row["b"]] for row in result["changed"]]
+        print_table(["changed most", "CIDEr", "A", "B"], rows)
+
+
+@click.command()
+@click.argument("version")
+@click.option("--force", is_flag=True, help="Pass over the gate. Who did so, and why, is stored on the version.")
+@click.option("--reason", help="Why the gate is passed over.")
+@name_option
+@workspace_option
+@json_option
+def promote(version: str, force: bool, reason: str | None, model_name: str, workspace: Path, as_json: bool) -> None:
+    """Make VERSION the champion, if the gate finds it better. If it does not, the exit status is 1."""
+    from vidcap.tracking import promotion
+    from vidcap.tracking.evaluation import Evaluation
+
+    if force and not (reason or "").strip():
+        if not sys.stdin.isatty():
+            raise VidcapError('--force records why. Add --reason "...".')
+        reason = click.prompt("Why is the gate passed over?", err=True)
+    with registry(workspace, model_name) as known:
+        number, verdict = known.resolve(version), None
+        if force:
+            promoted = promotion.force(known, number, str(reason))
+        else:
+            promoted, verdict = promotion.gate(known, number, Evaluation.of_version(known, number))
+        champion = known.champion()
+    if as_json:
+        emit({"version": number, "promoted": promoted, "champion": champion, "verdict": verdict and asdict(verdict)})
+    elif champion == number:
+        click.echo(
+            printable(
+                " ".join([f"Version {number} is the champion.", *(verdict.reasons if verdict and promoted else [])])
+            )
+        )
+    if champion != number and verdict:
+        say(
+            printable(
+                f"Version {number} is not promoted: the verdict is {verdict.verdict}. {' '.join(verdict.reasons)}"
+            )
+        )
+        say(f'To promote it all the same: vidcap promote {number} --force --reason "..."')
+        sys.exit(1)
+
+
+@click.command()
+@name_option
+@workspace_option
+@json_option
+def rollback(model_name: str, workspace: Path, as_json: bool) -> None:
+    """Make the champion before this one the champion again."""
+    from vidcap.tracking import promotion
+
+    with registry(workspace, model_name) as known:
+        retired, champion = promotion.roll_back(known)
+    if as_json:
+        emit({"champion": champion, "rolled_back": retired})
+    else:
+        click.echo(f"Version {champion} is the champion again, in place of version {retired}.")

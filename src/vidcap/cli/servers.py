@@ -1,0 +1,91 @@
+"""`vidcap ui` and `vidcap serve`."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import click
+
+from vidcap.cli.options import experiment_option, model_option, name_option, workspace_option
+from vidcap.errors import VidcapError
+from vidcap.progress import say
+
+_host_option = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+
+
+def _listening(host: str, port: int) -> bool:
+    try:
+        socket.create_connection((host, port), timeout=1).close()
+    except OSError:
+        return False
+    return True
+
+
+@click.command()
+@_host_option
+@click.option("--port", default=5000, show_default=True)
+@click.option("--browser/--no-browser", default=True, help="Open the page in a browser, if there is one.")
+@experiment_option
+@workspace_option
+def ui(host: str, port: int, browser: bool, experiment: str, workspace: Path) -> None:
+    """Open the MLflow UI at the experiment's runs."""
+    import webbrowser
+
+    from vidcap.tracking.store import artifact_location, connected
+
+    with connected(workspace) as client:
+        found, uri = client.get_experiment_by_name(experiment), client.tracking_uri
+    if found is None:
+        raise VidcapError(f"There is no experiment '{experiment}'. Name another with --experiment.")
+
+    def show(server: str) -> None:
+        click.echo(page := f"{server.rstrip('/')}/#/experiments/{found.experiment_id}/runs")
+        if browser and sys.stdout.isatty():
+            webbrowser.open(page)
+
+    if (artifacts := artifact_location(workspace)) is None:  # the store is a server, with a UI of its own
+        show(uri)
+        return
+    socket.create_server((host, port)).close()  # fails now, with the cause, if the port is taken
+    arguments = ["--default-artifact-root", artifacts, "--no-serve-artifacts", "--host", host, "--port", str(port)]
+    environment = os.environ | {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    command = [sys.executable, "-m", "mlflow", "server", "--workers", "1", *arguments]
+    with subprocess.Popen(
+        [*command, "--uvicorn-opts", "--log-level warning"], env=environment, stdout=sys.stderr
+    ) as server:
+        signal.signal(signal.SIGTERM, lambda *_: server.terminate())
+        while server.poll() is None and not _listening(host, port):
+            time.sleep(0.2)
+        if server.returncode is None:
+            show(f"http://{host}:{port}")
+            say("Ctrl-C stops the server.")
+    if server.returncode > 0:
+        raise VidcapError("The MLflow server stopped; see above.")
+
+
+@click.command()
+@model_option
+@_host_option
+@click.option("--port", default=8000, show_default=True)
+@click.option(
+    "--max-upload-mib", type=click.FloatRange(0, min_open=True), help="The limit on a request.  [default: 256]"
+)
+@name_option
+@workspace_option
+def serve(model: str, host: str, port: int, max_upload_mib: float | None, model_name: str, workspace: Path) -> None:
+    """Caption videos over HTTP: POST their bytes to /caption. The version is fixed when the server starts."""
+    import uvicorn
+
+    from vidcap.captioner import Captioner
+    from vidcap.server import create_app
+    from vidcap.uploads import max_upload_bytes
+
+    captioner = Captioner.load(model, workspace, model_name)
+    captioner.warm_up()
+    app = create_app(captioner, int(max_upload_mib * 2**20) if max_upload_mib else max_upload_bytes())
+    say(f"Serving version {captioner.version}. Try: curl --data-binary @clip.mp4 http://{host}:{port}/caption")
+    uvicorn.run(app, host=host, port=port, log_level="warning")
