@@ -46,7 +46,7 @@ def run(workspace: Path, as_json: bool, **options: Any) -> None:
     where = ["--workspace", str(workspace)] * (workspace != default_workspace())
     model = ["--name", job.model_name] * (job.model_name != DEFAULT_NAME)
     model += ["--model", str(result["version"])] * (result["champion"] != result["version"])
-    clips = [os.path.relpath(layout.demo / "unseen.mp4") if job.demo else "VIDEO"] * bool(job.demo or job.videos)
+    clips = [str(workspace / layout.demo.name / "unseen.mp4") if job.demo else "VIDEO"] * bool(job.demo or job.videos)
     arrays = [part for option in options["features"] for part in ("--features", option.partition("=")[0] + "=PATH")]
     click.echo("  " + shlex.join(["vidcap", "caption", *clips, *arrays, *model, *where]))
     click.echo(

@@ -18,7 +18,7 @@ def checksum(array: np.ndarray) -> str:
 def write_table(
     folder: Path, key: str | None, clips: Iterable[tuple[str, str, np.ndarray]], failed: dict[str, str]
 ) -> None:
-    """Store (id, content hash, rows) for each clip, holding only one clip in memory. `key` is the extractor's, if any."""
+    """Store (id, content hash, rows) for each clip, one at a time. `key` is the extractor's, if there is one."""
     entries, start, size = {}, 0, 0
     with publishing(folder, KIND) as draft:
         with (draft / "rows.f32").open("wb") as file:

@@ -1,45 +1,14 @@
 """The two ways in which a small model's captions most often read badly."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 # English only. In another language these words are rare, and the check does nothing.
-_DANGLING = frozenset(
-    [
-        "a",
-        "an",
-        "the",
-        "and",
-        "or",
-        "but",
-        "of",
-        "to",
-        "for",
-        "from",
-        "with",
-        "by",
-        "at",
-        "in",
-        "on",
-        "into",
-        "onto",
-        "about",
-        "as",
-        "is",
-        "are",
-        "was",
-        "were",
-        "his",
-        "their",
-        "its",
-        "while",
-        "that",
-        "who",
-        "which",
-        "some",
-        "very",
-        "'s",
-    ]
-)
+_DANGLING = {
+    *("a", "an", "the", "his", "their", "its", "some", "very", "'s"),
+    *("and", "or", "but", "as", "while", "that", "who", "which", "is", "are", "was", "were"),
+    *("of", "to", "for", "from", "with", "by", "at", "in", "on", "into", "onto", "about"),
+}
 _SMALL = _DANGLING | {"her"}
 
 
@@ -49,7 +18,7 @@ def dangles(words: Sequence[str]) -> bool:
 
 def repeats(words: Sequence[str]) -> bool:
     """A word said twice running, or a pair of words said twice, unless it is only glue such as "in a"."""
-    pairs = [pair for pair in zip(words, words[1:], strict=False) if pair[0] == pair[1] or not _SMALL.issuperset(pair)]
+    pairs = [pair for pair in pairwise(words) if pair[0] == pair[1] or not _SMALL.issuperset(pair)]
     return len(set(pairs)) < len(pairs) or any(first == second for first, second in pairs)
 
 

@@ -23,7 +23,7 @@ from vidcap.storage import digest, file_hash, opened, publishing, read_json, wri
 
 # The code that each stage's output depends on, besides the stage's own module.
 _CODE = {
-    "validate": ("data", "stages/expectations.py"),
+    "validate": ("data", "features/precomputed.py", "stages/expectations.py"),
     "codebooks": ("data", "features"),
     "extract": ("data", "features"),
     "corpus": ("data/text.py", "models/vocabulary.py"),

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+import warnings
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import PackageNotFoundError, version
@@ -62,6 +63,7 @@ def _package(folder: Path, extractors: Mapping[str, Extractor], scratch: Path) -
     code = shutil.copytree(
         Path(vidcap.__file__).parent, scratch / "vidcap", ignore=shutil.ignore_patterns("__pycache__")
     )
+    warnings.filterwarnings("ignore", ".*input example was not provided")  # it would be one of the user's videos
     mlflow.pyfunc.save_model(
         str(scratch / "mlflow"),
         python_model=str(Path(__file__).with_name("pyfunc.py")),

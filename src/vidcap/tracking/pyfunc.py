@@ -26,7 +26,7 @@ class CaptioningModel(PythonModel):
 
         return Captioner(self._folder, version=version_of(self._folder))
 
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]  # MLflow acts on hints
+    def predict(self, context: Any, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:
         from vidcap.uploads import caption_rows, max_upload_bytes
 
         rows = pd.DataFrame(model_input).to_dict("records")

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN = .venv/bin
+READY = .venv/.ready
+
+.PHONY: install demo test lint lock benchmark
+
+install: $(READY)
+
+$(READY): pyproject.toml requirements.lock
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.lock
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
+	touch $@
+
+demo: $(READY)
+	$(BIN)/vidcap run --demo --workspace workspace
+	@echo; echo "A clip that the model has not seen, of a blue triangle that moves left:"
+	$(BIN)/vidcap caption workspace/demo/unseen.mp4 --workspace workspace
+
+test: $(READY)
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock: $(READY)
+	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --no-annotate --quiet -o requirements.lock
+
+benchmark: $(READY)
+	$(BIN)/python -m benchmarks $(BENCHMARK_FLAGS)
+
+include infra/infra.mk

@@ -1,0 +1,47 @@
+import os
+import time
+from functools import partial
+from pathlib import Path
+
+from vidcap.data import workers
+from vidcap.errors import ClipError
+
+
+def act(task):
+    if task == "die":
+        os.abort()
+    if task == "hang":
+        time.sleep(600)
+    if task == "bad":
+        raise ClipError("a bad clip")
+    if isinstance(task, Path) and not task.exists():
+        task.touch()
+        os._exit(1)
+    return task
+
+
+def count(limit):
+    yield from range(limit)
+
+
+def test_a_worker_that_dies_or_hangs_costs_one_clip(monkeypatch):
+    assert list(workers.results(act, [0, 0])) == [0, 0]
+    monkeypatch.setattr(workers, "DEADLINE_SECONDS", 6)
+    outcomes = list(workers.results(act, [1, "die", 2, "hang", 3, "bad", 4]))
+    assert outcomes[::2] == [1, 2, 3, 4]
+    assert [str(error) for error in outcomes[1::2]] == [
+        "its worker process died",
+        "decoding made no progress for 6 seconds",
+        "a bad clip",
+    ]
+
+
+def test_a_worker_lost_by_chance_costs_nothing(tmp_path):
+    tasks = [1, tmp_path / "dies once", 2]
+    assert dict(workers.with_retry(partial(workers.results, act), tasks)) == dict(enumerate(tasks))
+
+
+def test_an_abandoned_stream_does_not_leak_into_the_next():
+    firsts = [next(iter(stream)) for stream in workers.streams(count, [10**9] * 3)]
+    assert firsts == [0, 0, 0]
+    assert [list(stream) for stream in workers.streams(count, [3, 0, 50])] == [[0, 1, 2], [], list(range(50))]
