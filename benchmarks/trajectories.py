@@ -192,8 +192,22 @@ def core(args: argparse.Namespace) -> Iterator[Line]:
         yield text, encoded or spent / unit <= MAX_YARDSTICKS.get(kinds, np.inf)
 
 
+def decoded(args: argparse.Namespace) -> Iterator[Line]:
+    """What one process can do on the device when others decode for it."""
+    clip = list(moving_scene(450, 240, 320))
+    for kinds in MIN_H100_RATE:
+        work = partial(trajectories.encode, clip, random_codebooks(kinds), args.device)
+        rate = len(clip) / min(timed(work) for _ in range(3))
+        yield f"{'+'.join(kinds)} at 320x240, from frames in memory to features: {rate:.0f} frames/s", True
+
+
 def encode_file(path: Path, kinds: Sequence[str], device: str) -> float:
-    return timed(lambda: trajectories.encode(read_frames(path), random_codebooks(kinds), device))
+    """Seconds of CPU time, which includes any compiling."""
+    return timed(lambda: trajectories.encode(read_frames(path), random_codebooks(kinds), device), own_time)
+
+
+def own_time() -> float:
+    return sum(os.times()[:4])
 
 
 def start_worker(path: Path, device: str, ready: Any) -> None:
@@ -219,14 +233,17 @@ def files(args: argparse.Namespace) -> Iterator[Line]:
 
             run([usual] * workers, KINDS)
             for kinds, least in MIN_H100_RATE.items():
-                rate = frames * clips_each * workers / timed(partial(run, [usual] * clips_each * workers, kinds))
+                start = time.perf_counter()
+                busy = sum(run([usual] * clips_each * workers, kinds))
+                seconds = time.perf_counter() - start
+                rate = frames * clips_each * workers / seconds
                 gain = rate / single.setdefault(kinds, rate)
                 text = f"{'+'.join(kinds)} at 320x240, {workers} worker(s): {rate:.0f} frames/s, {gain:.2f}x one worker"
-                yield text, not on_gpu or workers == 1 or rate >= least
+                yield text + f", {busy / seconds:.2f} cores busy", not on_gpu or workers == 1 or rate >= least
             if workers == 1:
                 # Compiling takes seconds, so it would stand out in the first pass over sizes not yet seen.
                 first, second = sum(run(mixed, KINDS)), sum(run(mixed, KINDS))
-                text = f"dt+idt at {len(mixed)} new sizes, 1 worker: {frames * len(mixed) / first:.0f} frames/s, "
+                text = f"dt+idt at {len(mixed)} new sizes: {frames * len(mixed) / first:.0f} frames per CPU second, "
                 yield text + f"{first / second:.2f}x the time of a second pass", first < 1.5 * second
 
 
@@ -254,7 +271,7 @@ def codebooks(args: argparse.Namespace) -> Iterator[Line]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (reference, actions, agreement, core, files, memory, codebooks)}
+    parts = {part.__name__: part for part in (reference, actions, agreement, core, decoded, files, memory, codebooks)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}; default: all that apply")
     parser.add_argument("--data", type=Path, help="a folder with trajectories/ and weizmann/videos/")
@@ -267,7 +284,7 @@ def main() -> int:
         parser.error(f"unknown part: {', '.join(sorted(unknown))}")
     if need_data.intersection(args.parts):
         parser.error("reference and actions need --data")
-    left_out = need_data | ({"agreement"} if args.device == "cpu" else {"core", "memory"})
+    left_out = need_data | ({"agreement", "decoded"} if args.device == "cpu" else {"core", "memory"})
     if need_data and not args.parts:
         print("reference and actions are skipped: they need --data")
     cv2.setNumThreads(1)

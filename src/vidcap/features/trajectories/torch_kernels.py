@@ -41,7 +41,8 @@ class TorchKernels:
         return total
 
     def grey(self, frames: list[np.ndarray]) -> Tensor:
-        staged = torch.empty((len(frames), *frames[0].shape), dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+        shape, pinned = (len(frames), *frames[0].shape), self.device.type == "cuda"
+        staged = torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=pinned)
         np.stack(frames, out=staged.numpy())
         channels = staged.to(self.device, non_blocking=True).unbind(3)
         red, green, blue = (channel.int() * weight for channel, weight in zip(channels, _LUMA, strict=True))
