@@ -38,10 +38,8 @@ RUN --mount=type=secret,id=ca \
         --requirements /opt/requirements.in --constraints /opt/requirements.lock \
     && /opt/venv/bin/pip uninstall --yes uv
 
-COPY pyproject.toml README.md /opt/source/
-COPY components /opt/source/components
-COPY pipelines /opt/source/pipelines
-COPY src /opt/source/src
+# .dockerignore admits only the package's own files.
+COPY . /opt/source
 RUN /opt/venv/bin/pip install --no-cache-dir --no-index --no-deps --no-build-isolation /opt/source \
     && rm -rf /opt/source
 

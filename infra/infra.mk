@@ -9,7 +9,7 @@ BUILD_FLAGS ?=
 
 comma := ,
 LOCAL_BASE = localhost/vidcap-base
-CLUSTER_PYTEST = PATH="$(abspath $(CLUSTER_TOOLS))/bin:$$PATH" VIDCAP_IMAGE=$(IMAGE) $(BIN)/python -m pytest
+CLUSTER_PYTEST = PATH="$(abspath $(CLUSTER_TOOLS))/bin:$$PATH" VIDCAP_IMAGE=$(IMAGE) $(BIN)/python -m pytest $(PYTEST_FLAGS)
 
 .PHONY: image base-image deploy test-manifests test-containers
 

@@ -1,0 +1,1 @@
+"""The Kubeflow pipeline: its graph, its pods' settings, and its submission."""

@@ -1,0 +1,85 @@
+"""The settings of a cluster: its image, volume and bucket, and the pod of each step."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Any, Literal
+
+import yaml
+
+from vidcap.errors import VidcapError, nearest
+from vidcap.recipes.schema import Range, from_plain
+from vidcap.recipes.settings import Count, Natural
+
+_DEFAULTS = Path(__file__).with_name("defaults.yaml")
+_BYTES = re.compile(r"\d+(\.\d+)?[MGT]i?")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Toleration:
+    key: str | None = None
+    operator: Literal["Equal", "Exists"] = "Equal"
+    value: str | None = None
+    effect: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pod:
+    cpu: Annotated[float, Range(0.1)]
+    memory: str
+    gpus: Natural
+    shared_memory: str
+    retries: Natural
+    tolerations: tuple[Toleration, ...]
+    node_selector: dict[str, str]
+
+    def __post_init__(self) -> None:
+        for size in (self.memory, self.shared_memory):
+            if not _BYTES.fullmatch(size):
+                raise VidcapError(f"A pod's memory is a size such as 512Mi or 8Gi, not '{size}'.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cluster:
+    image: str
+    claim: str
+    mount: str
+    bucket: str
+    service_account: str
+    mlflow_url: str
+    shards: Count
+    gpu_resource: str
+    retry_policy: Literal["Always", "OnFailure", "OnError", "OnTransientError"] | None
+    keep_outputs: bool
+    pods: dict[str, Pod]
+
+    def __post_init__(self) -> None:
+        if not PurePosixPath(self.mount).is_absolute():
+            raise VidcapError(f"Setting 'mount' must be an absolute path, not '{self.mount}'.")
+
+
+def load_cluster(path: Path | None = None, **changes: Any) -> Cluster:
+    """The defaults, under the `spec` of an overlay's cluster.yaml, under `changes`."""
+    defaults = yaml.safe_load(_DEFAULTS.read_bytes())
+    given = (_read_spec(path) if path else {}) | changes
+    return from_plain(Cluster, defaults | given | {"pods": _merge_pods(defaults["pods"], given.get("pods", {}))})
+
+
+def _read_spec(path: Path) -> dict[str, Any]:
+    try:
+        document = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise VidcapError(f"Cannot read the cluster settings in {path}: {error}") from error
+    if not isinstance(document, dict) or not isinstance(document.get("spec"), dict):
+        raise VidcapError(f"{path} must hold its settings under 'spec', as infra/overlays/cpu/cluster.yaml does.")
+    return document["spec"]
+
+
+def _merge_pods(defaults: dict[str, Any], given: Any) -> dict[str, Any]:
+    if not isinstance(given, dict) or not all(isinstance(pod, dict) for pod in given.values()):
+        raise VidcapError("Setting 'pods' must map steps to their settings, such as `shard: {gpus: 1}`.")
+    for step in given:
+        if step not in defaults:
+            raise VidcapError(f"Unknown step 'pods.{step}'. {nearest(str(step), defaults)}")
+    pods = {step: pod | given.get(step, {}) for step, pod in defaults.items()}
+    return {step: pods["default"] | pod for step, pod in pods.items()}

@@ -1,0 +1,35 @@
+# Every cluster setting with its default. The `spec` of the file given with --cluster is laid over these.
+image: vidcap:cpu
+claim: vidcap-data                 # the ReadWriteMany volume
+mount: /data                       # where the pods see it
+bucket: vidcap                     # holds MLflow's artifacts and, unless --remote says otherwise, the features
+service_account: vidcap-runner
+mlflow_url: http://localhost:5000  # MLflow as a browser reaches it, for the link in the KFP UI
+shards: 1                          # pods that extract features side by side
+gpu_resource: nvidia.com/gpu
+retry_policy: Always               # null for a KFP server before 2.18, which does not know this field
+keep_outputs: false                # true keeps a successful run's folders on the volume; a failed run's always stay
+pods:
+  default:                         # what a step's own entry leaves out
+    cpu: 1
+    memory: 4Gi
+    gpus: 0
+    shared_memory: 1Gi
+    retries: 2
+    tolerations: []
+    node_selector: {}
+  begin: {cpu: 0.5, memory: 1Gi}
+  fetch: {memory: 2Gi}
+  plan: {memory: 8Gi, retries: 1}
+  validate: {cpu: 4, memory: 8Gi, retries: 1}
+  codebooks: {cpu: 4, memory: 8Gi}
+  shard: {cpu: 4, memory: 12Gi}
+  extract: {memory: 8Gi}
+  push: {}
+  corpus: {}
+  generator: {cpu: 4, memory: 12Gi}
+  evaluator: {cpu: 4, memory: 8Gi}
+  ensemble: {cpu: 4, memory: 12Gi}
+  register: {memory: 8Gi}
+  promote: {cpu: 2, memory: 12Gi}
+  finish: {cpu: 0.5, memory: 1Gi}

@@ -1,0 +1,117 @@
+"""Copy a job's data from S3 to the volume, so that nobody has to copy files into a pod."""
+
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from filelock import FileLock
+
+from vidcap.errors import VidcapError
+from vidcap.progress import bar, say
+from vidcap.recipes.job import Job
+from vidcap.storage import digest, is_published, link_or_copy, publishing, replacing
+
+_SCHEME = "s3://"
+_DOWNLOADS = 10  # at a time; the size of boto3's connection pool
+
+
+@dataclass(frozen=True)
+class _Object:
+    bucket: str
+    key: str
+    etag: str
+
+    @property
+    def fingerprint(self) -> str:
+        return digest([self.bucket, self.key, self.etag])
+
+
+def is_url(path: str) -> bool:
+    return path.startswith(_SCHEME)
+
+
+def map_paths(job: Job, change: Callable[[str], str]) -> Job:
+    """The job with `change` applied to each file or folder that it reads."""
+
+    def changed(feature: Any) -> Any:
+        given = {key: getattr(feature, key, None) or "" for key in ("path", "weights", "codebooks")}
+        # Weights and codebooks may be named by a hub's id or a run's id, which are no paths.
+        paths = {
+            key: text for key, text in given.items() if text.startswith(("/", _SCHEME)) or (key == "path" and text)
+        }
+        return replace(feature, **{key: change(path) for key, path in paths.items()})
+
+    return replace(
+        job,
+        videos=job.videos and change(job.videos),
+        captions=tuple(change(path) for path in job.captions),
+        recipe=replace(job.recipe, features={name: changed(item) for name, item in job.recipe.features.items()}),
+    )
+
+
+def fetch_job(job: Job, state: Path) -> Job:
+    """The job with each s3:// URL replaced by the path of a copy."""
+    return map_paths(job, lambda path: str(fetch(path, state / "fetched")) if is_url(path) else path)
+
+
+def fetch(url: str, store: Path) -> Path:
+    """A copy of an object, or of all objects under a prefix. Only new and changed objects are downloaded.
+
+    A copy is named by its listing and never changes. So changed data gets a new path, and a run keeps its own.
+    """
+    import boto3
+    from botocore.exceptions import BotoCoreError, ClientError
+
+    bucket, _, key = url.removeprefix(_SCHEME).partition("/")
+    name = PurePosixPath(key).name or bucket
+    try:
+        client = boto3.Session().client("s3")
+        objects = _list(client, bucket, key, name)
+        if not objects:
+            raise VidcapError(f"There is nothing at {url}. Upload the data there, or correct the URL.")
+        copy = store / "copies" / digest({path: item.fingerprint for path, item in objects.items()})
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(copy.with_suffix(".lock")):
+            if not is_published(copy):
+                _download(client, list(objects.values()), store / "objects")
+                with publishing(copy, "fetched data") as draft:
+                    for path, item in objects.items():
+                        link_or_copy(store / "objects" / item.fingerprint, draft / "files" / path)
+    except (BotoCoreError, ClientError) as error:
+        raise VidcapError(f"Cannot fetch {url}: {error}. Check the URL and the AWS_* variables.") from error
+    return copy / "files" / name
+
+
+def _list(client: Any, bucket: str, key: str, name: str) -> dict[str, _Object]:
+    """The object at `key`, or else those under it, by their paths in the copy."""
+    prefix = f"{key.rstrip('/')}/" if key else ""
+    objects = {}
+    for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key):
+        for entry in page.get("Contents", ()):
+            item = _Object(bucket, entry["Key"], entry["ETag"])
+            if item.key.endswith("/"):  # a console's marker of a folder
+                continue
+            if item.key == key:
+                return {name: item}
+            if item.key.startswith(prefix):
+                objects[f"{name}/{item.key.removeprefix(prefix)}"] = item
+    for path, item in objects.items():
+        if ".." in path.split("/"):
+            raise VidcapError(f"The key '{item.key}' in the bucket {bucket} cannot be a file's name. Rename it.")
+    return objects
+
+
+def _download(client: Any, objects: list[_Object], folder: Path) -> None:
+    def download(item: _Object) -> None:
+        body = client.get_object(Bucket=item.bucket, Key=item.key, IfMatch=item.etag)["Body"]
+        with replacing(folder / item.fingerprint) as draft, draft.open("wb") as file:
+            shutil.copyfileobj(body, file)
+
+    missing = [item for item in objects if not (folder / item.fingerprint).exists()]
+    say(f"Downloading {len(missing):,} of {len(objects):,} files.")
+    with ThreadPoolExecutor(_DOWNLOADS) as pool, bar("Fetching", len(missing), "file") as progress:
+        for _ in pool.map(download, missing):
+            progress.update()
