@@ -1,5 +1,8 @@
 """The first and the last step, which open the MLflow run and settle it."""
 
+# KFP takes the names of several outputs only from a NamedTuple(...) call in the signature.
+# mypy: disable-error-code="valid-type"
+
 from typing import NamedTuple
 
 from kfp import dsl
@@ -8,9 +11,9 @@ from vidcap.components.declaring import component
 
 
 @component
-def begin(  # type: ignore[valid-type]  # KFP reads the outputs' names from this form
-    launch: str, job: str, shards: int, mlflow_url: str, mlflow_run: dsl.Output[dsl.Markdown]
-) -> NamedTuple("Loops", [("indices", list[int]), ("features", list[str]), ("generators", list[str])]):
+def begin(launch: str, job: str, shards: int, mlflow_url: str, mlflow_run: dsl.Output[dsl.Markdown]) -> NamedTuple(
+    "Loops", [("indices", list[int]), ("features", list[str]), ("generators", list[str])]
+):
     """Link to the MLflow run, and list what the pipeline's loops run over."""
     from pathlib import Path
 

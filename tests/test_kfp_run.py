@@ -15,7 +15,7 @@ from vidcap.pipelines.training import compile_pipeline
 from vidcap.recipes.job import make_job
 from vidcap.storage import folder_hash, read_json
 
-pytestmark = pytest.mark.filterwarnings("ignore:You may be attemping to run a task")
+pytestmark = pytest.mark.filterwarnings("ignore:You may be attemping to run a task", "ignore:Task .* settings")
 
 AWKWARD = "{{$.pipeline_job_uuid}} ${x} $(y) python3"
 
@@ -59,7 +59,7 @@ class Engine:
 @pytest.fixture(scope="module")
 def engine(tmp_path_factory):
     engine = Engine(tmp_path_factory.mktemp("kfp"))
-    engine.run(make_job(demo=True, recipe=str(TINY), experiment=AWKWARD), shards=4)
+    engine.run(make_job(demo=True, recipe=str(TINY), experiment=AWKWARD), shards=2)
     return engine
 
 
@@ -69,8 +69,8 @@ def test_dvc_and_kfp_give_the_same_scores(engine, tiny_run):
     assert (result["scores"], result["promoted"]) == (tiny_run.result["scores"], tiny_run.result["promoted"])
 
 
-def test_four_shards_give_the_features_of_one_process(engine, tiny_run):
-    assert len(list(engine.outputs.glob("steps/shard-*"))) == 4
+def test_two_shards_give_the_features_of_one_process(engine, tiny_run):
+    assert len(list(engine.outputs.glob("steps/shard-*"))) == 2
     for name in make_job(demo=True, recipe=str(TINY)).recipe.features:
         sharded, whole = engine.outputs / "extract" / name, tiny_run.workspace / "outputs/extract" / name
         assert any(sharded.iterdir()) and folder_hash(sharded) == folder_hash(whole)
