@@ -57,7 +57,9 @@ def render(path: Path, colour: str, shape: str, direction: str, random: np.rando
     radius, speed, background = random.uniform(17, 21), random.uniform(1.3, 1.9), random.uniform(15, 45)
     middle = _SIDE / 2 + random.uniform(-7, 7, 2)
     with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", _FPS, {"crf": "20", "preset": "veryfast", "threads": "1"})
+        # Without cpu-independent, x264's output at this size changes with whatever the heap held before.
+        options = {"crf": "20", "preset": "veryfast", "threads": "1", "x264-params": "cpu-independent=1"}
+        stream = container.add_stream("libx264", _FPS, options)
         stream.width = stream.height = _SIDE
         for frame in range(_FRAMES):
             centre = middle + np.array(DIRECTIONS[direction]) * speed * (frame - (_FRAMES - 1) / 2)
