@@ -20,6 +20,8 @@ from vidcap.pipelines.training import compile_pipeline
 from vidcap.stages.corpus import Corpus
 from vidcap.storage import files_under, read_json
 
+pytestmark = pytest.mark.filterwarnings("ignore:Task .* settings")
+
 SETTINGS = load_cluster(OVERLAYS / "cpu/cluster.yaml", image=IMAGE, keep_outputs=True)
 DEMO = make_cluster_job(SETTINGS, demo=True)
 PIPELINE = compile_pipeline(SETTINGS, DEMO)
@@ -97,7 +99,7 @@ def vidcap(*arguments):
 
 def test_the_demo_ends_with_a_champion(demo):
     champion = MlflowClient().get_model_version_by_alias("vidcap", "champion")
-    assert demo.result["promoted"] and champion.run_id == demo.result["run_id"]
+    assert (champion.run_id, int(champion.version)) == (demo.result["run_id"], demo.result["version"])
     assert demo.result["scores"]["test"]["ensemble"]["METEOR"] > 0  # so Java works
     stored = boto3.Session().client("s3").list_objects_v2(Bucket=SETTINGS.bucket, Prefix="mlflow/")["Contents"]
     assert any(item["Key"].endswith("/MLmodel") for item in stored)
