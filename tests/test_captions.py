@@ -54,6 +54,13 @@ def test_a_table_as_spreadsheets_save_it(tmp_path, delimiter, ending):
     assert read(write_csv(tmp_path / "a.csv", rows, header=["My captions, 2nd try"], **options)) == CLIPS
 
 
+def test_an_extension_is_dropped_unless_it_tells_two_clips_apart(tmp_path):
+    rows = [("a.mp4", "one"), ("a", "two"), ("b.mp4", "three"), ("b.mov", "four")]
+    clips = read(write_csv(tmp_path / "a.csv", rows, header=("video_id", "caption")))
+    assert clips == {"a": ["one", "two"], "b.mov": ["four"], "b.mp4": ["three"]}
+    assert NameIndex([("b.mp4", 1), ("b.MOV", 2)], "videos").find("b.mov") == 2
+
+
 def test_msrvtt_in_two_files_is_one_data_set(tmp_path):
     (tmp_path / "a.json").write_text(json.dumps(DOCUMENTS["msrvtt"]))
     test = {"videos": [{"video_id": "t", "split": "test"}], "sentences": [{"video_id": "t", "caption": "a cat"}]}

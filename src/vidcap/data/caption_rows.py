@@ -33,7 +33,7 @@ class Row(NamedTuple):
     number: str = ""  # by which COCO-style predictions name the clip
 
 
-def read_text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_CAPTION_FILE_BYTES:
             raise VidcapError(f"{path} is past the limit of {MAX_CAPTION_FILE_BYTES // 2**30} GiB. Split it in parts.")
@@ -49,7 +49,7 @@ def read_text(path: Path) -> str:
     return text
 
 
-def parse_json(text: str, path: Path) -> list[Any]:
+def _parse_json(text: str, path: Path) -> list[Any]:
     """The values of a JSON file (one) or of a JSON Lines file (many)."""
     decoder, values = json.JSONDecoder(strict=False), []
     start = re.compile(r"\S")
@@ -64,9 +64,10 @@ def parse_json(text: str, path: Path) -> list[Any]:
 
 
 def read_rows(path: Path) -> Iterator[Row]:
-    text = read_text(path)
+    text = _read_text(path)
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\{\s*"|\[\s*\{)', text):
-        return (row for value in parse_json(text, path) for row in _json_rows(value, path))
+        values = _parse_json(text, path)
+        return _json_rows(values[0] if len(values) == 1 else values, path)
     return _table_rows(text, path)
 
 
@@ -143,7 +144,9 @@ def _table_rows(text: str, path: Path) -> Iterator[Row]:
                 return _below_header(text, path, delimiter, skipped)
     lines = [line for line in re.split(r"\r\n|\r|\n", text) if line.strip()]
     if lines and all(line.rstrip().count("\t") <= 1 and "\t" in line for line in lines):  # MSVD
-        return (Row(*(cell.strip() for cell in line.split("\t")[:2])) for line in lines)
+        # Its captions hold stray quotes, so a quote only counts as one where a spreadsheet put it around an id.
+        quoting = csv.QUOTE_MINIMAL if lines[0].startswith('"') else csv.QUOTE_NONE
+        return (Row(*(cell.strip() for cell in cells[:2])) for cells in csv.reader(lines, "excel-tab", quoting=quoting))
     raise VidcapError(
         f"{path} has no header with a clip id and a caption column, such as 'video_id,caption', "
         f"and its lines are not all 'id<TAB>caption'. It begins: {head[:60]!r}"

@@ -14,7 +14,7 @@ def match_predictions(path: Path, clips: Mapping[str, Annotation], subset: bool 
     numbers = {clip.number: name for name, clip in clips.items() if clip.number}
     predictions: dict[str, str] = {}
     for row in read_rows(path):
-        name = clip_id(row.id) if clip_id(row.id) in clips else numbers.get(row.id, row.id)
+        name = next((name for name in (row.id, clip_id(row.id)) if name in clips), numbers.get(row.id, row.id))
         if name in predictions:
             raise VidcapError(f"{path} has more than one caption for {row.id}. Give one for each clip.")
         predictions[name] = row.caption

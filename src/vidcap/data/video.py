@@ -24,6 +24,9 @@ class Clip:
     start: float = 0.0
     end: float | None = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path).absolute())  # a worker may have started in another folder
+
 
 @dataclass(frozen=True)
 class Fit:

@@ -4,7 +4,7 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from vidcap.errors import ClipError, VidcapError, some
@@ -52,9 +52,9 @@ def expand(sources: Sequence[Path]) -> list[tuple[str, Path]]:
     return named
 
 
-def _without_suffix(name: str) -> str:
-    path = PurePosixPath(unicodedata.normalize("NFC", name))
-    return str(path.with_suffix("") if path.suffix.lower() in VIDEO_SUFFIXES else path)
+def without_suffix(name: str) -> str:
+    stem, dot, suffix = unicodedata.normalize("NFC", name).rpartition(".")
+    return stem if stem and dot + suffix.lower() in VIDEO_SUFFIXES else stem + dot + suffix
 
 
 class NameIndex(Generic[T]):
@@ -65,17 +65,23 @@ class NameIndex(Generic[T]):
         self._exact: dict[str, list[tuple[str, T]]] = defaultdict(list)
         self._by_last_part: dict[str, list[tuple[str, T]]] = defaultdict(list)
         for name, item in named:
-            key = _without_suffix(name)
+            key = without_suffix(name)
             self._exact[key].append((name, item))
             self._by_last_part[key.rpartition("/")[2]].append((name, item))
 
     def find(self, clip: str) -> T:
-        """The item named `clip`, or else the only one whose path ends as the id does, or the id as its path does."""
-        matches = self._exact.get(clip) or [
+        """The item named `clip`, or else the only one whose path ends as the id does, or the id as its path does.
+
+        The id's extension, if it has one, only chooses among files of one stem.
+        """
+        stem = without_suffix(clip)
+        matches = self._exact.get(stem) or [
             (name, item)
-            for name, item in self._by_last_part.get(clip.rpartition("/")[2], [])
-            if f"/{_without_suffix(name)}".endswith(f"/{clip}") or clip.endswith(f"/{_without_suffix(name)}")
+            for name, item in self._by_last_part.get(stem.rpartition("/")[2], [])
+            if f"/{without_suffix(name)}".endswith(f"/{stem}") or stem.endswith(f"/{without_suffix(name)}")
         ]
+        if stem != clip:
+            matches = [match for match in matches if match[0].lower().endswith(clip[len(stem) :].lower())] or matches
         if len(matches) > 1:
             raise ClipError(f"its id fits several of the {self._what}: {some(name for name, _ in matches)}")
         if not matches:

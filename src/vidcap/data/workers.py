@@ -27,7 +27,8 @@ Item = TypeVar("Item")
 
 DEADLINE_SECONDS = 120.0  # without a decoded frame; generous, because a first clip may compile kernels
 _ITEMS_AHEAD = 8
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+_ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
+_ONE_THREAD["OPENCV_FOR_THREADS_NUM"] = "1"
 
 _parent: Connection | None = None
 _last_beat = 0.0

@@ -1,8 +1,9 @@
-"""The features that a pretrained network gives: frames, the pyramid, segments, and sentences for the picker."""
+"""The features that a pretrained network gives: frames, the pyramid, segments, and sentences."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -68,6 +69,12 @@ def embed_clips(extractor: Extractor, clips: list[Clip]) -> Iterator[Arrays | Cl
             yield {pooling: rows[:, index] for index, pooling in enumerate(pyramid.POOLINGS)}
         else:
             yield {"": rows}
+
+
+def text_embedder(extractor: Extractor) -> Callable[[Sequence[str]], np.ndarray] | None:
+    """The text encoder that goes with a feature, if its backbone has one."""
+    text = backbone_of(extractor).text if extractor.assets and extractor.settings.kind != "trajectories" else None
+    return partial(embed_sentences, text()) if text else None
 
 
 def embed_sentences(encoder: TextEncoder, sentences: Sequence[str]) -> np.ndarray:

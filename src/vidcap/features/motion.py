@@ -68,3 +68,19 @@ def sample_descriptors(
 
 def export_records(variant: str, frames: Iterable[np.ndarray], device: str) -> np.ndarray:
     return trajectories.export(frames, variant, device)
+
+
+def compile_kernels(extractor: Extractor) -> None:
+    """numba keeps what it compiles on disk, so one worker's effort serves them all."""
+    assert extractor.assets
+    books = {extractor.variant: (extractor.assets.folder, extractor.assets.hash)}
+    if hardware.has_cuda():
+        _encode_noise("cuda", books)
+    else:
+        list(results(partial(_encode_noise, "cpu"), [books]))
+
+
+def _encode_noise(device: str, books: dict[str, tuple[Path, str]]) -> None:
+    noise = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8).repeat(4, axis=0).repeat(4, axis=1)
+    still = noise[:, :64]  # so that some motion is not the camera's
+    _encode(books, (np.hstack([still, np.roll(noise[:, 64:], frame, axis=0)]) for frame in range(17)), device)

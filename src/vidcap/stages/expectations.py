@@ -29,7 +29,8 @@ def check_tables(clips: Mapping[str, Annotation]) -> dict[str, Any]:
         columns=["split", "splits", "categories", "captions"],
     )
     errors, excluded = [], {}
-    if rows := checks.run("Every clip has a split", clip_table, gxe.ExpectColumnValuesToNotBeNull(column="split")):
+    placed = gxe.ExpectColumnValuesToNotBeNull(column="split")
+    if rows := checks.run("Every captioned clip has a split", clip_table[clip_table["captions"] > 0], placed):
         errors.append(f"Some clips have a split and these have none: {some(ids[row] for row in rows)}. Give all one.")
     if rows := checks.run("No clip is in two splits", clip_table, at_most("splits", 1)):
         twice = (f"{ids[row]} ({' and '.join(sorted(clips[ids[row]].splits))})" for row in rows)

@@ -167,7 +167,7 @@ def _check_videos(found: Findings, folder: Path, decoder: str, hashes: Memo, ver
 
     def identify(clip: str) -> str | None:
         try:
-            found.paths[clip] = path = index.find(clip)
+            found.paths[clip] = path = index.find(found.clips[clip].file or clip)
             limits.check_video_file(path)
             found.hashes[clip] = hashes.file_hash(path)
         except (ClipError, PermissionError) as error:

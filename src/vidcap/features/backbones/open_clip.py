@@ -1,4 +1,4 @@
-"""Any open_clip model: its image tower, and its text tower for the picker."""
+"""Any open_clip model: its image tower, and its text tower."""
 
 from pathlib import Path
 from typing import Any

@@ -145,24 +145,11 @@ def _from_url(url: str, state: Path) -> Path:
 def _converted(checkpoint: Path, folder: Path, name: str = BARE_WEIGHTS, beside: dict[str, Path] | None = None) -> Path:
     if is_published(folder):
         return folder
-    import torch
-    from safetensors.torch import load_file, save_file
+    from safetensors.torch import save_file
 
-    try:
-        if checkpoint.suffix == ".safetensors":
-            stored = load_file(checkpoint)
-        else:  # latin1 reads the checkpoints that Python 2 wrote
-            stored = torch.load(checkpoint, map_location="cpu", weights_only=True, encoding="latin1")
-        tensors = {
-            key.removeprefix("module."): value.clone(memory_format=torch.contiguous_format)
-            for key, value in stored.get("state_dict", stored).items()
-            if isinstance(value, torch.Tensor)
-        }
-    except Exception as error:  # a damaged pickle can raise anything
-        raise VidcapError(
-            f"{checkpoint} is not a whole checkpoint of plain tensors ({type(error).__name__}). vidcap runs no code "
-            "from a checkpoint: download it again, or save its state_dict() as safetensors."
-        ) from error
+    from vidcap.features.backbones.checkpoints import read_tensors
+
+    tensors = read_tensors(checkpoint)
     with publishing(folder, "weights") as draft:
         save_file(tensors, draft / name)
         for other, path in (beside or {}).items():
