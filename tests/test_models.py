@@ -13,9 +13,10 @@ from vidcap.models.evaluator import Evaluator
 from vidcap.models.fluency import is_fluent
 from vidcap.models.generator import Generator
 from vidcap.models.inputs import Clips, resampled
-from vidcap.models.picker import consensus, text_encoder_fits
+from vidcap.models.picker import consensus
 from vidcap.models.search import beam_search, sample, shared_draws
 from vidcap.models.vocabulary import END, RARE
+from vidcap.models.word_match import WordMatch, text_encoder_fits
 from vidcap.recipes import settings
 from vidcap.scoring.cider import Idf
 from vidcap.scoring.ngrams import Ngrams
@@ -23,7 +24,7 @@ from vidcap.scoring.ngrams import Ngrams
 DESIGNS = [
     settings.Generator(init=("a",), persist=("b", "category"), depth=3, width=8),
     settings.Generator(persist=("a",), width=8),
-    settings.Generator(init=("b",), attend=("a", "b"), depth=2, width=8),
+    settings.Generator(init=("b",), match=("a",), depth=2, width=8),
 ]
 
 
@@ -36,6 +37,8 @@ def random_clips(count, seed=0):
 def generator_for(design, clips, words=5, seed=0):
     torch.manual_seed(seed)
     model = Generator(design, settings.Training(), clips.shapes(design.inputs, 3), ["x", "y"], words).eval()
+    for matcher in model.matchers:
+        matcher.vectors.normal_()
     model.output.weight.data *= 6  # so that the sentences' probabilities are far apart
     return model
 
@@ -78,7 +81,7 @@ def test_a_clip_gets_the_same_sentences_alone_and_in_a_batch(design):
     def search(part):
         context = context_of(model, part)
         beams = beam_search(model, context, len(part), 3, 6)[0].tolist()
-        drawn = sample(model, context, len(part), 4, 6, shared_draws(4, 1.0, 0)).tolist()
+        drawn = sample(model, context, len(part), 4, 6, shared_draws(4, 0)).tolist()
         return [[list(filter(None, words)) for words in beam + each] for beam, each in zip(beams, drawn, strict=True)]
 
     together = search(clips)
@@ -91,8 +94,8 @@ def test_samples_follow_the_models_distribution():
     model = generator_for(DESIGNS[0], clips)
     context = context_of(model, clips)
     logits, _ = model.step(torch.tensor([END]), model.start(context, 1), context)
-    drawn = sample(model, context, 1, 4000, 1, shared_draws(4000, 0.7, 0))[0, :, 0]
-    assert drawn.bincount(minlength=5)[2:] / 4000 == pytest.approx((logits[0, 2:] / 0.7).softmax(0).detach(), abs=0.025)
+    drawn = sample(model, context, 1, 4000, 1, shared_draws(4000, 0))[0, :, 0]
+    assert drawn.bincount(minlength=5)[2:] / 4000 == pytest.approx(logits[0, 2:].softmax(0).detach(), abs=0.025)
 
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=5))
@@ -160,6 +163,14 @@ def test_a_text_encoder_of_another_space_is_noticed():
     assert text_encoder_fits(lambda texts: np.concatenate([frames[int(n)] for n in texts]), frames, captions)
     assert not text_encoder_fits(lambda texts: random.normal(size=(60, 16)).astype("f"), frames, captions)
     assert not text_encoder_fits(lambda texts: random.normal(size=(60, 8)).astype("f"), frames, captions)
+
+
+def test_word_matches_are_standard_scores_over_the_training_clips():
+    torch.manual_seed(0)
+    matcher, rows = WordMatch(6, 4), torch.randn(50, 3, 6) + 2
+    matcher.fit(torch.cat([torch.zeros(1, 6), torch.randn(3, 6)]), rows)
+    spread, mean = torch.std_mean(matcher(rows), dim=0, correction=0)
+    assert (spread.tolist(), mean.tolist()) == (pytest.approx([0, 1, 1, 1], abs=1e-4), pytest.approx([0] * 4, abs=1e-4))
 
 
 def test_fluency():

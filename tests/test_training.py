@@ -8,6 +8,7 @@ from vidcap.errors import VidcapError
 from vidcap.models import training
 from vidcap.models.generator import Generator
 from vidcap.models.objectives import Split, generator_task
+from vidcap.models.self_critical import self_critical_task
 from vidcap.models.vocabulary import Sentences
 from vidcap.recipes.settings import Training
 
@@ -81,3 +82,13 @@ def test_a_loss_that_turns_nan_stops_with_its_cause(tmp_path):
     with pytest.raises(VidcapError, match=r"NaN.*lower the rate"):
         train(tmp_path / "checkpoint", replace(SETTINGS, rate=1e38))
     assert not (tmp_path / "checkpoint").exists()
+
+
+def test_self_critical_training_raises_cider(tmp_path):
+    _, model = train(tmp_path / "likelihood", replace(SETTINGS, max_epochs=2))
+    task = self_critical_task("test", model, split(0), split(0))
+    with torch.no_grad():
+        before = task.validate(model)["val_loss"]
+    settings = replace(SETTINGS, optimizer="adamw", rate=0.03, max_epochs=40, patience=40)
+    history = training.train(model, task, settings, "auto", 0, tmp_path / "tuned")
+    assert history[-1]["val_loss"] < before - 0.5

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,12 +12,11 @@ from vidcap.bundle import Card
 from vidcap.data.captions import category_name
 from vidcap.data.video import Clip
 from vidcap.errors import ClipError, VidcapError, nearest
-from vidcap.features.embedding import backbone_of, embed_sentences
+from vidcap.features.embedding import backbone_of
 from vidcap.features.extractor import Arrays, Extractor, passes, run_pass
 from vidcap.features.precomputed import as_rows
 from vidcap.models.ensemble import Choice, Ensemble
 from vidcap.models.inputs import Clips
-from vidcap.models.picker import EmbedText
 from vidcap.models.vocabulary import Vocabulary
 from vidcap.recipes.job import DEFAULT_NAME
 from vidcap.recipes.settings import Precomputed
@@ -31,23 +29,15 @@ Video = str | os.PathLike[str] | Clip
 _CLIPS_AT_ONCE = 256
 
 
-def text_embedder(extractor: Extractor) -> EmbedText | None:
-    """The text encoder that goes with a feature, if its backbone has one."""
-    text = backbone_of(extractor).text if extractor.assets and extractor.settings.kind != "trajectories" else None
-    return partial(embed_sentences, text()) if text else None
-
-
 class Captioner:
     def __init__(self, folder: Path, extractors: Mapping[str, Extractor] | None = None, version: int | None = None):
         """Open a model folder. `extractors` stand in for those of one that does not yet hold its assets."""
-        self.version = version
+        self.version, folder = version, folder.absolute()
         self._card = card = Card.read(folder)
         self._extractors = {name: (extractors or card.extractors(folder))[name] for name in card.sizes}
         self.precomputed = [name for name, item in self._extractors.items() if isinstance(item.settings, Precomputed)]
         self.needs_video = len(self.precomputed) < len(self._extractors)
-        text_feature = card.recipe.pool.text_feature
-        embed_text = text_embedder(self._extractors[text_feature]) if text_feature else None
-        self.ensemble = Ensemble(folder, card.recipe, Vocabulary(card.words), card.max_words, embed_text)
+        self.ensemble = Ensemble(folder, card.recipe, Vocabulary(card.words), card.max_words)
 
     @classmethod
     def load(
@@ -59,11 +49,15 @@ class Captioner:
         return cls(folder, version=version)
 
     def warm_up(self) -> None:
-        """Load every network now, and not on first use."""
+        """Load every network and compile every kernel now, and not on first use."""
         for name in (*self._card.recipe.members, "evaluator"):
             self.ensemble.network(name)
         for extractor in self._extractors.values():
-            if extractor.assets and extractor.settings.kind != "trajectories":
+            if extractor.settings.kind == "trajectories":
+                from vidcap.features.motion import compile_kernels
+
+                compile_kernels(extractor)
+            elif extractor.assets:
                 backbone_of(extractor)
 
     @property

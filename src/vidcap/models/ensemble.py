@@ -15,13 +15,13 @@ from vidcap.models.fluency import is_fluent
 from vidcap.models.generator import Generator
 from vidcap.models.inputs import Clips
 from vidcap.models.memory import Memory
-from vidcap.models.networks import load_network
-from vidcap.models.pool import Candidates, propose
+from vidcap.models.networks import TUNED, WEIGHTS, load_network
+from vidcap.models.pool import Candidates, Proposer
 from vidcap.models.vocabulary import Vocabulary
 from vidcap.recipes.settings import CATEGORY, RETRIEVAL, Recipe
 from vidcap.storage import digest
 
-MEMORY = "memory.safetensors"
+MEMORY, NETWORKS = "memory.safetensors", "networks"
 _SENTENCES_AT_ONCE = {"cpu": 2048, "cuda": 32768}
 
 
@@ -42,10 +42,6 @@ class Choice:
         return self.candidates[0].caption
 
 
-def network_file(folder: Path, name: str) -> Path:
-    return folder / "networks" / f"{name}.safetensors"
-
-
 def member_features(recipe: Recipe) -> list[str]:
     """The features that the pool's generators read."""
     names = (name for member in recipe.members for name in recipe.generators[member].inputs)
@@ -53,19 +49,22 @@ def member_features(recipe: Recipe) -> list[str]:
 
 
 class Ensemble:
-    def __init__(
-        self, folder: Path, recipe: Recipe, vocabulary: Vocabulary, max_words: int, embed_text: picker.EmbedText | None
-    ) -> None:
+    def __init__(self, folder: Path, recipe: Recipe, vocabulary: Vocabulary, max_words: int) -> None:
         self._folder, self._recipe, self._vocabulary, self._max_words = folder, recipe, vocabulary, max_words
-        self._embed_text = embed_text
-        self._networks: dict[str, Generator | Evaluator] = {}
+        self._networks: dict[tuple[str, str], Generator | Evaluator] = {}
         sentences = max(recipe.pool.beam, recipe.pool.samples)
         self._batch = hardware.BatchSize(max(1, _SENTENCES_AT_ONCE[hardware.device().type] // sentences))
 
-    def network(self, name: str) -> Generator | Evaluator:
-        if name not in self._networks:
-            self._networks[name] = load_network(self._recipe, name, self._vocabulary, network_file(self._folder, name))
-        return self._networks[name]
+    def network(self, name: str, file: str = WEIGHTS) -> Generator | Evaluator:
+        if (name, file) not in self._networks:
+            path = self._folder / NETWORKS / name / file
+            self._networks[name, file] = load_network(self._recipe, name, self._vocabulary, path)
+        return self._networks[name, file]
+
+    def _generator(self, name: str, file: str) -> Generator:
+        model = self.network(name, file)
+        assert isinstance(model, Generator)
+        return model
 
     @cached_property
     def _memory(self) -> Memory:
@@ -94,11 +93,9 @@ class Ensemble:
     def _gather(self, clips: Clips, every_generator: bool) -> list[Candidates]:
         recipe = self._recipe
         pools = [Candidates() for _ in range(len(clips))]
+        proposer = Proposer(clips, recipe.pool, self._vocabulary, self._max_words)
         for name in recipe.generators if every_generator else recipe.members:
-            model = self.network(name)
-            assert isinstance(model, Generator)
-            seed = int(digest([recipe.seed, name])[:8], 16) if name in recipe.members else None
-            propose(name, model, clips, pools, recipe.pool, self._vocabulary, self._max_words, seed)
+            self._ask(name, proposer, pools)
         if recipe.pool.neighbours:
             for pool, nearest in zip(
                 pools, self._memory.neighbours(clips.features, recipe.pool.neighbours), strict=True
@@ -107,6 +104,28 @@ class Ensemble:
                     if 0 < len(said := tuple(words(caption))) <= self._max_words:
                         pool.add(said, RETRIEVAL)
         return pools
+
+    def _ask(self, name: str, proposer: Proposer, pools: list[Candidates]) -> None:
+        """A tuned generator's own caption comes from its tuned weights. Samples stand for what people would say,
+        so they always come from the weights that were trained on likelihood."""
+        settings, member = self._recipe.pool, name in self._recipe.members
+        files = [TUNED, WEIGHTS] if self._recipe.generators[name].self_critical else [WEIGHTS]
+        proposals = [
+            proposer.beams(self._generator(name, file)) for file in (files if settings.all_beams else files[:1])
+        ]
+        for pool, beam in zip(pools, proposals[0], strict=True):
+            pool.best[name] = beam[0]
+        if not member:
+            return
+        if not settings.all_beams:
+            proposals = [[beam[:1] for beam in proposals[0]]]
+        if settings.samples:
+            seed = int(digest([self._recipe.seed, name])[:8], 16)
+            proposals.append(proposer.samples(self._generator(name, WEIGHTS), seed))
+        for proposal in proposals:
+            for pool, captions in zip(pools, proposal, strict=True):
+                for said in captions:
+                    pool.add(said, name)
 
     def _score(self, clips: Clips, pools: list[Candidates]) -> np.ndarray:
         settings, evaluator = self._recipe.pool, self.network("evaluator")
@@ -117,10 +136,5 @@ class Ensemble:
         fit = picker.evaluator_fit(evaluator, self._vocabulary, keep_rare, clips, candidates, owners)
         if settings.pick == "evaluator":
             return fit
-        log_shares = (
-            np.log([votes for pool in pools for votes in pool.votes.values()]) + settings.evaluator_weight * fit
-        )
-        if self._embed_text and settings.text_feature:
-            frames = clips.features[settings.text_feature]
-            log_shares += settings.text_weight * picker.text_fit(self._embed_text, frames, candidates, owners)
-        return picker.consensus(candidates, owners, log_shares, self._memory.idf)
+        votes = [count for pool in pools for count in pool.votes.values()]
+        return picker.consensus(candidates, owners, np.log(votes) + settings.evaluator_weight * fit, self._memory.idf)

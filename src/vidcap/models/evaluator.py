@@ -36,7 +36,7 @@ class Evaluator(nn.Module):
         return F.normalize(strongest.tanh(), dim=1)
 
     def videos(self, clips: Mapping[str, Tensor]) -> Tensor:
-        return F.normalize(self.projection(self.dropout(joined(self.inputs(clips)[1], self.design.inputs))).float())
+        return F.normalize(self.projection(self.dropout(joined(self.inputs(clips), self.design.inputs))).float())
 
     def losses(self, clips: Mapping[str, Tensor], words: Tensor, clip_numbers: Tensor) -> Tensor:
         """Each clip's softmax loss over its own caption and the next ones in a shuffled batch, of other clips."""

@@ -88,24 +88,23 @@ class Inputs(nn.Module):
             assert isinstance(normalise, _Normalise)
             normalise.fit(tensors[name])
 
-    def forward(self, tensors: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """Each feature's (clips, rows, size) rows, and its (clips, size) mean over them."""
-        settings, rows, means = self._settings, {}, {}
+    def forward(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Each feature's (clips, size) mean over its rows."""
+        settings, means = self._settings, {}
         for name, normalise in zip(self.shapes, self.normalise, strict=True):
-            rows[name] = normalise(tensors[name])
+            rows = tensors[name]
             if self.training and settings.frame_jitter:
-                shares = (settings.frame_jitter * torch.randn_like(rows[name][..., :1])).softmax(dim=1)
-                means[name] = (shares * rows[name]).sum(dim=1)
+                shares = (settings.frame_jitter * torch.randn_like(rows[..., :1])).softmax(dim=1)
+                means[name] = normalise((shares * rows).sum(dim=1))
             else:
-                means[name] = rows[name].mean(dim=1)
+                means[name] = normalise(rows.mean(dim=1))
             if self.training and settings.feature_noise:
-                noise = settings.feature_noise * torch.randn_like(means[name])
-                rows[name], means[name] = rows[name] + noise[:, None], means[name] + noise
+                means[name] += settings.feature_noise * torch.randn_like(means[name])
         category = tensors[CATEGORY]
         if self.training:  # a new video has no category, so the model must do well without
             category = category.masked_fill(torch.rand_like(category.float()) < settings.category_dropout, -1)
         means[CATEGORY] = (category[:, None] == torch.arange(len(self.categories), device=category.device)).float()
-        return rows, means
+        return means
 
 
 def joined(means: Mapping[str, Tensor], names: Sequence[str]) -> Tensor:

@@ -12,15 +12,10 @@ from torch.nn import functional as F
 
 from vidcap.data.text import words
 from vidcap.models.checkpoint import load_groups, save_groups
+from vidcap.models.word_match import directions
 from vidcap.scoring.cider import Idf
-from vidcap.scoring.ngrams import Ngrams
 
 Features = Mapping[str, Sequence[np.ndarray]]
-
-
-def mean_direction(arrays: Sequence[np.ndarray]) -> Tensor:
-    """(clips, size) unit vectors: each clip's rows, normalised and averaged."""
-    return F.normalize(torch.stack([F.normalize(torch.tensor(array)).mean(dim=0) for array in arrays]))
 
 
 @dataclass(frozen=True)
@@ -33,17 +28,16 @@ class Memory:
     @classmethod
     def fit(cls, captions: Sequence[Sequence[str]], features: Features) -> "Memory":
         """`features` are those that neighbours are found by; with none, no caption is kept."""
-        groups = np.repeat(np.arange(len(captions)), [len(clip) for clip in captions])
-        idf = Idf.fit(Ngrams.of([words(caption) for clip in captions for caption in clip]), groups)
-        directions = {name: mean_direction(arrays) for name, arrays in features.items()}
-        centres = {name: each.mean(dim=0) for name, each in directions.items()}
-        places = {name: F.normalize(each - centres[name]) for name, each in directions.items()}
+        idf = Idf.of_clips(len(captions), lambda clip: [words(caption) for caption in captions[clip]])
+        towards = {name: directions(arrays) for name, arrays in features.items()}
+        centres = {name: each.mean(dim=0) for name, each in towards.items()}
+        places = {name: F.normalize(each - centres[name]) for name, each in towards.items()}
         return cls(idf, centres, places, [list(clip) for clip in captions] if features else [])
 
     def neighbours(self, features: Features, count: int) -> list[list[int]]:
         """For each clip, the nearest training clips, by the sum of the features' cosines."""
         cosines = [
-            F.normalize(mean_direction(features[name]) - self.centres[name]) @ places.T
+            F.normalize(directions(features[name]) - self.centres[name]) @ places.T
             for name, places in self.places.items()
         ]
         ranked = torch.stack(cosines).sum(dim=0).argsort(dim=1, descending=True, stable=True)

@@ -14,6 +14,8 @@ from vidcap.models.inputs import Shapes
 from vidcap.models.vocabulary import Vocabulary
 from vidcap.recipes.settings import Recipe
 
+WEIGHTS, TUNED = "weights.safetensors", "tuned.safetensors"  # after likelihood training; after self-critical training
+
 
 def build_network(
     recipe: Recipe, name: str, shapes: Shapes, categories: Sequence[str], vocabulary: Vocabulary

@@ -1,6 +1,7 @@
 """What each model is trained to do."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +13,10 @@ from torch.nn import functional as F
 from vidcap import hardware
 from vidcap.models.evaluator import Evaluator
 from vidcap.models.generator import Generator
-from vidcap.models.inputs import Clips, select
+from vidcap.models.inputs import Clips, Inputs, select
 from vidcap.models.training import Task
 from vidcap.models.vocabulary import Sentences
+from vidcap.models.word_match import WordMatch
 from vidcap.recipes.settings import Training
 
 
@@ -24,9 +26,9 @@ class Split:
     sentences: Sentences
 
 
-class _Examples:
-    def __init__(self, model: Generator | Evaluator, split: Split) -> None:
-        self.sentences, self.tensors = split.sentences, model.inputs.tensors(split.clips)
+class Examples:
+    def __init__(self, inputs: Inputs, split: Split) -> None:
+        self.sentences, self.tensors = split.sentences, inputs.tensors(split.clips)
 
     def __getitem__(self, indices: np.ndarray) -> tuple[dict[str, Tensor], np.ndarray]:
         return select(self.tensors, self.sentences.clips[indices], hardware.device()), self.sentences.padded(indices)
@@ -38,19 +40,25 @@ class _Examples:
         )
 
 
-def _prepare(model: Generator | Evaluator, train: Split, val: Split) -> tuple[_Examples, _Examples]:
-    examples = _Examples(model, train), _Examples(model, val)
+def _prepare(model: Generator | Evaluator, train: Split, val: Split) -> tuple[Examples, Examples]:
+    examples = Examples(model.inputs, train), Examples(model.inputs, val)
     model.inputs.fit(examples[0].tensors)
     model.to(hardware.device())
     return examples
 
 
-def generator_task(label: str, model: Generator, settings: Training, train: Split, val: Split) -> Task:
-    """Cross-entropy on each next word. Validation gives the perplexity."""
+def generator_task(
+    label: str, model: Generator, settings: Training, train: Split, val: Split, lexicons: Sequence[np.ndarray] = ()
+) -> Task:
+    """Cross-entropy on each next word. Validation gives the perplexity. `lexicons` go with the features to match."""
     training, validation = _prepare(model, train, val)
+    for name, matcher, vectors in zip(model.design.match, model.matchers, lexicons, strict=True):
+        assert isinstance(matcher, WordMatch)
+        matcher.fit(torch.from_numpy(vectors), training.tensors[name])
+        matcher.to(hardware.device())
     size = hardware.BatchSize(settings.batch)
 
-    def loss(model: Generator, examples: _Examples, indices: np.ndarray, **options: Any) -> Tensor:
+    def loss(model: Generator, examples: Examples, indices: np.ndarray, **options: Any) -> Tensor:
         clips, sentences = examples[indices]
         logits, answers, _ = model(model.context(clips), sentences)
         return F.cross_entropy(logits, answers, **options)
@@ -72,7 +80,7 @@ def evaluator_task(label: str, model: Evaluator, train: Split, val: Split) -> Ta
     """Tell a clip's own caption from those of other clips."""
     training, validation = _prepare(model, train, val)
 
-    def losses(model: Evaluator, examples: _Examples, indices: np.ndarray) -> Tensor:
+    def losses(model: Evaluator, examples: Examples, indices: np.ndarray) -> Tensor:
         clips, sentences = examples[indices]
         words, numbers = (
             torch.from_numpy(x).to(hardware.device()) for x in (sentences, examples.sentences.clips[indices])

@@ -1,25 +1,19 @@
 """Score the candidates of each clip's pool."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch.nn import functional as F
 
 from vidcap import hardware
-from vidcap.data.text import sentence
 from vidcap.models.evaluator import Evaluator
 from vidcap.models.inputs import Clips
-from vidcap.models.memory import mean_direction
 from vidcap.models.pool import Words
 from vidcap.models.vocabulary import RARE, Sentences, Vocabulary
 from vidcap.scoring.cider import Cider, Idf
 from vidcap.scoring.ngrams import Ngrams
 
-EmbedText = Callable[[Sequence[str]], np.ndarray]
-
 _SENTENCES_AT_ONCE = 512
-_MATCH_CLIPS, _MATCH_RANK = 200, 0.65
 
 
 def _distinct(candidates: Sequence[Words]) -> tuple[list[Words], list[int]]:
@@ -45,29 +39,6 @@ def evaluator_fit(
     sentences = torch.cat([model.sentences(torch.from_numpy(encoded.padded(part)).to(device)) for part in parts])
     videos = model.videos({name: tensor.to(device) for name, tensor in model.inputs.tensors(clips).items()})
     return (sentences[places] * videos[owners]).sum(dim=1).cpu().numpy()
-
-
-def text_fit(
-    embed: EmbedText, frames: Sequence[np.ndarray], candidates: Sequence[Words], owners: np.ndarray
-) -> np.ndarray:
-    """The backbone's own cosine between each candidate and the clip that owns it."""
-    distinct, places = _distinct(candidates)
-    sentences = F.normalize(torch.from_numpy(embed([sentence(words) for words in distinct])))
-    return (sentences[places] * mean_direction(frames)[owners]).sum(dim=1).numpy()
-
-
-def text_encoder_fits(embed: EmbedText, frames: Sequence[np.ndarray], captions: Sequence[Sequence[str]]) -> bool:
-    """Whether the text encoder ranks training clips' own captions clearly above those of other clips.
-
-    It does not for a language that it never learnt, or for precomputed features of another backbone.
-    """
-    step = -(-len(captions) // _MATCH_CLIPS)
-    sentences = F.normalize(torch.from_numpy(embed([clip[0] for clip in captions[::step]])))
-    videos = mean_direction(frames[::step])
-    if len(videos) < 2 or videos.shape != sentences.shape:
-        return False
-    cosines = sentences @ videos.T
-    return bool((cosines < cosines.diagonal()[:, None]).sum() >= _MATCH_RANK * len(videos) * (len(videos) - 1))
 
 
 def consensus(candidates: Sequence[Words], owners: np.ndarray, log_shares: np.ndarray, idf: Idf) -> np.ndarray:

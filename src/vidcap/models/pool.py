@@ -3,10 +3,8 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-import torch
-
 from vidcap import hardware
-from vidcap.models.generator import Generator
+from vidcap.models.generator import Context, Generator
 from vidcap.models.inputs import Clips
 from vidcap.models.search import beam_search, sample, shared_draws
 from vidcap.models.vocabulary import Vocabulary
@@ -29,27 +27,28 @@ class Candidates:
             self.sources[words].append(source)
 
 
-@torch.no_grad()
-def propose(
-    name: str,
-    model: Generator,
-    clips: Clips,
-    pools: list[Candidates],
-    settings: Pool,
-    vocabulary: Vocabulary,
-    max_words: int,
-    seed: int | None,
-) -> None:
-    """Record a generator's best caption for each clip. With a seed, it is a member, and adds to the pools."""
-    context = model.context({key: value.to(hardware.device()) for key, value in model.inputs.tensors(clips).items()})
-    beams, totals = beam_search(model, context, len(clips), settings.beam, max_words)
-    found = totals.isfinite().sum(dim=1).tolist()
-    samples: list[list[list[int]]] = [[]] * len(clips)
-    if seed is not None and settings.samples:
-        draw = shared_draws(settings.samples, settings.temperature, seed)
-        samples = sample(model, context, len(clips), settings.samples, max_words, draw).tolist()
-    for pool, beam, count, drawn in zip(pools, beams.tolist(), found, samples, strict=True):
-        pool.best[name] = vocabulary.decode(beam[0])
-        if seed is not None:
-            for numbers in beam[: count if settings.all_beams else 1] + drawn:
-                pool.add(vocabulary.decode(numbers), name)
+@dataclass(frozen=True)
+class Proposer:
+    """Asks generators for captions of some clips."""
+
+    clips: Clips
+    settings: Pool
+    vocabulary: Vocabulary
+    max_words: int
+
+    def _context(self, model: Generator) -> Context:
+        tensors = model.inputs.tensors(self.clips)
+        return model.context({name: tensor.to(hardware.device()) for name, tensor in tensors.items()})
+
+    def beams(self, model: Generator) -> list[list[Words]]:
+        """Each clip's most likely captions, best first."""
+        beams, totals = beam_search(model, self._context(model), len(self.clips), self.settings.beam, self.max_words)
+        found = totals.isfinite().sum(dim=1).tolist()
+        return [
+            list(map(self.vocabulary.decode, beam[:count])) for beam, count in zip(beams.tolist(), found, strict=True)
+        ]
+
+    def samples(self, model: Generator, seed: int) -> list[list[Words]]:
+        count, draw = self.settings.samples, shared_draws(self.settings.samples, seed)
+        drawn = sample(model, self._context(model), len(self.clips), count, self.max_words, draw)
+        return [list(map(self.vocabulary.decode, clip)) for clip in drawn.tolist()]

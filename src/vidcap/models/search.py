@@ -77,12 +77,12 @@ def sample(
     return sentences[:, : place + 1].reshape(clips, count, -1)
 
 
-def shared_draws(count: int, temperature: float, seed: int) -> Callable[[Tensor, Tensor], Tensor]:
+def shared_draws(count: int, seed: int) -> Callable[[Tensor, Tensor], Tensor]:
     """Gumbel-max draws with the same noise for every clip, so that a clip's samples do not depend on its batch."""
     random = torch.Generator().manual_seed(seed)
 
     def draw(logits: Tensor, samples: Tensor) -> Tensor:
         uniform = torch.rand(count, logits.shape[1], generator=random).clamp_(min=1e-20).to(logits.device)
-        return logits.add_((-(-uniform.log()).log())[samples], alpha=temperature).argmax(dim=1)
+        return logits.sub_((-uniform.log()).log()[samples]).argmax(dim=1)
 
     return draw

@@ -42,7 +42,7 @@ def best_epoch(history: History) -> int:
 
 def train(model: nn.Module, task: Task, settings: Training, precision: str, seed: int, checkpoint: Path) -> History:
     """Train until validation stops improving, and leave the best weights in `model`."""
-    trainer = _Trainer(model, task, settings, precision)
+    trainer = Trainer(model, task, settings, precision)
     history, best = trainer.restore(checkpoint) if checkpoint.exists() else ([], {})
 
     def finished() -> bool:
@@ -73,7 +73,7 @@ def train(model: nn.Module, task: Task, settings: Training, precision: str, seed
     return history
 
 
-class _Trainer:
+class Trainer:
     def __init__(self, model: nn.Module, task: Task, settings: Training, precision: str) -> None:
         self.model, self.task, self.settings = model, task, settings
         self.parameters = list(model.parameters())

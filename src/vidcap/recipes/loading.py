@@ -10,7 +10,7 @@ import yaml
 from vidcap.errors import VidcapError, nearest
 from vidcap.progress import say
 from vidcap.recipes.schema import from_plain
-from vidcap.recipes.settings import CATEGORY, Feature, Precomputed, Recipe
+from vidcap.recipes.settings import CATEGORY, Feature, Generator, Precomputed, Recipe
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 _PATH_KEYS = ("path", "weights", "codebooks")
@@ -99,7 +99,7 @@ def _anchor_paths(plain: dict[str, Any], folder: Path) -> None:
 
 def _read_features(recipe: Recipe) -> list[str]:
     read = {name for generator in recipe.generators.values() for name in generator.inputs}
-    return [name for name in recipe.features if name in {*read, *recipe.evaluator.inputs, recipe.pool.text_feature}]
+    return [name for name in recipe.features if name in {*read, *recipe.evaluator.inputs}]
 
 
 def _without_extraction(recipe: Recipe) -> Recipe:
@@ -114,14 +114,10 @@ def _without_extraction(recipe: Recipe) -> Recipe:
         left = tuple(name for name in names if name not in lost)
         return left if left == names or set(left) - {CATEGORY} else (*given, *left)
 
-    generators = {
-        name: replace(item, init=kept(item.init), persist=kept(item.persist), attend=kept(item.attend))
-        for name, item in recipe.generators.items()
-    }
-    return replace(
-        recipe,
-        features=given,
-        generators=generators,
-        evaluator=replace(recipe.evaluator, inputs=kept(recipe.evaluator.inputs)),
-        pool=replace(recipe.pool, text_feature=recipe.pool.text_feature if recipe.pool.text_feature in given else None),
-    )
+    def moved(item: Generator) -> Generator:
+        match = tuple(name for name in item.match if name in given)  # another feature has no such text encoder
+        return replace(item, init=kept(item.init), persist=kept(item.persist), match=match)
+
+    generators = {name: moved(item) for name, item in recipe.generators.items()}
+    evaluator = replace(recipe.evaluator, inputs=kept(recipe.evaluator.inputs))
+    return replace(recipe, features=given, generators=generators, evaluator=evaluator)

@@ -73,7 +73,7 @@ class Trajectories:
 
 @dataclass(frozen=True, kw_only=True)
 class Precomputed:
-    """Arrays keyed by clip id. `backbone`, if known, lends its text encoder to the picker."""
+    """Arrays keyed by clip id. `backbone`, if known, lends its text encoder to `match`."""
 
     kind: Literal["precomputed"] = "precomputed"
     path: str
@@ -95,13 +95,14 @@ class Words:
 class Generator:
     init: tuple[str, ...] = ()
     persist: tuple[str, ...] = ()
-    attend: tuple[str, ...] = ()
+    match: tuple[str, ...] = ()
     depth: Count = 1
     width: Count = 512
+    self_critical: bool = False
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.init + self.persist + self.attend))
+        return tuple(dict.fromkeys(self.init + self.persist + self.match))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,12 +140,9 @@ class Pool:
     beam: Annotated[int, Range(1, 100)] = 5
     all_beams: bool = False
     samples: Annotated[int, Range(0, 1000)] = 0
-    temperature: Annotated[float, Range(0.05, 2)] = 1.0
     neighbours: Annotated[int, Range(0, 100)] = 0
     pick: Literal["evaluator", "consensus"] = "evaluator"
     evaluator_weight: Weight = 1.0
-    text_feature: str | None = None
-    text_weight: Weight = 1.0
     fluent_only: bool = False
 
 
@@ -188,12 +186,15 @@ class Recipe:
             if not set(inputs) - {CATEGORY}:
                 raise VidcapError(f"'{key}' reads no feature of the video. Give it one of: {', '.join(self.features)}.")
         for name, generator in self.generators.items():
-            _check_known(f"generators.{name}.attend", generator.attend, list(self.features))
+            _check_known(f"generators.{name}.match", generator.match, list(self.features))
         _check_known("pool.generators", self.pool.generators, list(self.generators))
-        if self.pool.text_feature:
-            _check_known("pool.text_feature", (self.pool.text_feature,), list(self.features))
         if not self.evaluator.widths:
             raise VidcapError("Setting 'evaluator.widths' needs at least one width.")
+
+    @property
+    def matched(self) -> list[str]:
+        """The features whose text encoders some generator consults."""
+        return [name for name in self.features if any(name in item.match for item in self.generators.values())]
 
     @property
     def members(self) -> tuple[str, ...]:

@@ -1,13 +1,15 @@
 """CIDEr-D for many sentences at once, equal to pycocoevalcap's CIDEr."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
-from vidcap.scoring.ngrams import ORDERS, Ngrams, combine, look_up
+from vidcap.scoring.ngrams import ORDERS, Ngrams, Sentence, combine, look_up
 
 _SIGMA = 6.0  # of the length penalty, in words
+_SAMPLED_CLIPS = 10_000
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,13 @@ class Idf:
         _, once = np.unique(combine(references.key, groups[references.sentence]), return_index=True)
         keys, counts = np.unique(references.key[once], return_counts=True)
         return cls(keys[counts > 1], counts[counts > 1], len(np.unique(groups)))
+
+    @classmethod
+    def of_clips(cls, count: int, captions_of: Callable[[int], Sequence[Sentence]]) -> "Idf":
+        """Fit on clips 0 to `count`, or on an even sample of very many, which bounds the time and memory."""
+        clips = [captions_of(index) for index in range(0, count, -(-count // _SAMPLED_CLIPS))]
+        groups = np.repeat(np.arange(len(clips)), [len(clip) for clip in clips])
+        return cls.fit(Ngrams.of([caption for clip in clips for caption in clip]), groups)
 
     def weights(self, ngrams: Ngrams) -> np.ndarray:
         """Each occurrence's idf, over the norm of its sentence's tf-idf vector of that order."""

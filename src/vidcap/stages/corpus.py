@@ -1,21 +1,24 @@
 """Join the captions to the features: the final splits, the vocabulary, and the captions as numbers."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors.numpy import load_file, save
 
 from vidcap.data.captions import SPLITS
 from vidcap.data.text import words
 from vidcap.errors import VidcapError
+from vidcap.features.extractor import Extractor
 from vidcap.features.table import FeatureTable
 from vidcap.models.vocabulary import Sentences, Vocabulary
 from vidcap.progress import say
 from vidcap.recipes.schema import to_plain
 from vidcap.recipes.settings import CATEGORY, Recipe, Words
+from vidcap.stages.lexicon import lexicon
 from vidcap.stages.plan import code_fingerprint
 from vidcap.stages.validate import shortfalls
 from vidcap.storage import digest, file_hash, opened, publishing, read_json, write_json
@@ -35,12 +38,17 @@ class Corpus:
     def sentences(self, split: str) -> Sentences:
         return Sentences(**load_file(self._folder / f"{split}.safetensors"))
 
+    def lexicon(self, feature: str) -> np.ndarray:
+        return np.asarray(np.load(self._folder / f"lexicon-{feature}.npy"))
+
     def key(self, model: str) -> str:
-        """A fingerprint of exactly what one model's training reads."""
-        return str(read_json(self._folder / "keys" / f"{model}.json"))
+        """A fingerprint of exactly what one model's training reads. Tuning only adds a phase, so it is apart."""
+        return str(read_json(self._folder / "keys" / f"{model}.json")["key"])
 
 
-def corpus(recipe: Recipe, dataset: Path, features: Path, out: Path) -> None:
+def corpus(
+    recipe: Recipe, extractors: Mapping[str, Extractor], dataset: Path, features: Path, state: Path, out: Path
+) -> None:
     annotated = read_json(opened(dataset, "data set") / "captions.json")
     tables = {name: FeatureTable(features / name) for name in recipe.features}
     failed = {clip: f"{name}: {reason}" for name, table in tables.items() for clip, reason in table.failed.items()}
@@ -71,13 +79,25 @@ def corpus(recipe: Recipe, dataset: Path, features: Path, out: Path) -> None:
         text = [vocabulary.words, *(file_hash(draft / f"{split}.safetensors") for split in captions)]
         contents = {name: digest(table.checksums(splits["train"] + splits["val"])) for name, table in tables.items()}
         contents[CATEGORY] = digest(categories["train"])
+        for name in recipe.matched:
+            said = dict(zip(splits["train"], captions["train"], strict=True))
+            np.save(
+                file := draft / f"lexicon-{name}.npy",
+                lexicon(name, extractors[name], tables[name], said, vocabulary, state),
+            )
+            contents[f"lexicon {name}"] = file_hash(file)
         for model, (inputs, settings) in _models(recipe).items():
             common = [code_fingerprint("train"), recipe.seed, recipe.precision, model, to_plain(settings), text]
-            write_json(draft / "keys" / f"{model}.json", digest([common, [contents[name] for name in inputs]]))
+            key = digest([common, [contents[name] for name in inputs]])
+            tuned = model in recipe.generators and recipe.generators[model].self_critical
+            write_json(draft / "keys" / f"{model}.json", {"key": key, "tuned": tuned})
 
 
 def _models(recipe: Recipe) -> dict[str, tuple[Sequence[str], Any]]:
-    generators = {name: (design.inputs, [design, recipe.training]) for name, design in recipe.generators.items()}
+    generators = {}
+    for name, design in recipe.generators.items():
+        inputs = [*design.inputs, *(f"lexicon {feature}" for feature in design.match)]
+        generators[name] = inputs, [replace(design, self_critical=False), recipe.training]
     return {**generators, "evaluator": (recipe.evaluator.inputs, recipe.evaluator)}
 
 

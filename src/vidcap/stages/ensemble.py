@@ -6,13 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from vidcap import bundle
-from vidcap.captioner import Captioner, text_embedder
+from vidcap.captioner import Captioner
 from vidcap.features.extractor import Extractor, portable
 from vidcap.features.table import FeatureTable
-from vidcap.models.ensemble import MEMORY, Choice, member_features, network_file
+from vidcap.models.ensemble import MEMORY, NETWORKS, Choice, member_features
 from vidcap.models.inputs import Clips
 from vidcap.models.memory import Memory
-from vidcap.models.picker import text_encoder_fits
 from vidcap.progress import bar, say
 from vidcap.recipes.settings import ENSEMBLE, Checks, Gate, Precomputed, Recipe
 from vidcap.scoring import coco
@@ -99,35 +98,26 @@ def _assemble(
     networks: Mapping[str, Path],
 ) -> None:
     pool = recipe.pool
-    text_feature = pool.text_feature if pool.pick == "consensus" and pool.text_weight else None
-    if text_feature:
-        embed = text_embedder(extractors[text_feature])
-        if not embed or not text_encoder_fits(embed, train.features[text_feature], captions):
-            say(f"'{text_feature}' has no text encoder that suits these clips and captions, so the picker uses none.")
-            text_feature = None
     for name, source in networks.items():
-        network_file(folder, name).parent.mkdir(exist_ok=True)
-        shutil.copyfile(opened(source, "network") / "weights.safetensors", network_file(folder, name))
+        for file in opened(source, "network").glob("*.safetensors"):
+            (folder / NETWORKS / name).mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, folder / NETWORKS / name / file.name)
     if pool.pick == "consensus" or pool.neighbours:
         searched = {name: train.features[name] for name in member_features(recipe) if pool.neighbours}
         Memory.fit(captions, searched).save(folder / MEMORY)
 
-    needed = {*member_features(recipe), *recipe.evaluator.inputs, text_feature}
+    needed = {*member_features(recipe), *recipe.evaluator.inputs}
     used = {name: extractor for name, extractor in extractors.items() if name in needed}
     # What cannot change a caption is left out, so that the folder's hash stands for the model.
-    essential = replace(recipe, name="model", validate=Checks(), gate=Gate(), published={})
+    features = {name: portable(settings) for name, settings in recipe.features.items()}
     bundle.Card(
-        recipe=replace(
-            essential,
-            features={name: portable(settings) for name, settings in recipe.features.items()},
-            pool=replace(pool, text_feature=text_feature),
-        ),
+        recipe=replace(recipe, name="model", features=features, validate=Checks(), gate=Gate(), published={}),
         words=tuple(corpus.vocabulary.words),
         max_words=int(corpus.sentences("train").lengths.max()),
         sizes={name: train.features[name][0].shape[1] for name in used},
         assets={
             name: item.assets.hash
             for name, item in used.items()
-            if item.assets and (name == text_feature or not isinstance(item.settings, Precomputed))
+            if item.assets and not isinstance(item.settings, Precomputed)
         },
     ).write(folder)

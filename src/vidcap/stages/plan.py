@@ -26,8 +26,9 @@ _CODE = {
     "validate": ("data", "features/precomputed.py", "stages/expectations.py"),
     "codebooks": ("data", "features"),
     "extract": ("data", "features"),
-    "corpus": ("data/text.py", "models/vocabulary.py"),
-    "train": ("models",),
+    "lexicon": ("features/backbones", "features/embedding.py", "models/word_match.py"),
+    "corpus": ("data/text.py", "models/vocabulary.py", "stages/lexicon.py"),
+    "train": ("models", "scoring/cider.py", "scoring/ngrams.py"),
     "ensemble": ("bundle.py", "captioner.py", "data/text.py", "features", "models", "scoring", "stages/analysis.py"),
 }
 
@@ -82,8 +83,9 @@ def _keys(recipe: Recipe, assets: dict[str, Assets], hashes: Memo) -> dict[str, 
     motion = {name: keys[f"extract-{name}"] for name, item in recipe.features.items() if isinstance(item, Trajectories)}
     keys["codebooks"] = [code_fingerprint("codebooks"), motion, list(recipe.features)]
     models = [recipe.seed, recipe.precision, recipe.words, recipe.generators, recipe.training, recipe.evaluator]
-    keys["corpus"] = [code_fingerprint("corpus"), code_fingerprint("train"), recipe.validate.max_excluded, models]
     features = {name: keys[f"extract-{name}"] for name in recipe.features}
+    code = [code_fingerprint(part) for part in ("corpus", "lexicon", "train")]
+    keys["corpus"] = [code, recipe.validate.max_excluded, models, [features[name] for name in recipe.matched]]
     keys["ensemble"] = [
         code_fingerprint("ensemble"),
         features,
@@ -114,7 +116,7 @@ def _assets_of(recipe: Recipe, name: str, state: Path, workspace: Path) -> Asset
     settings = recipe.features[name]
     if isinstance(settings, Trajectories):
         return _pinned(settings.codebooks, name, state, workspace) if settings.codebooks else None
-    if not settings.backbone or (isinstance(settings, Precomputed) and recipe.pool.text_feature != name):
+    if not settings.backbone or (isinstance(settings, Precomputed) and name not in recipe.matched):
         return None
     assets = find_weights(settings.backbone, settings.weights, state)
     sure_to_fit = family_of(settings.backbone) in ("timm", "open_clip") and not isinstance(settings, Segments)

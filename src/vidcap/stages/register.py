@@ -92,6 +92,8 @@ def _record_model(run: RunWriter, name: str, plan: Plan, layout: Layout, scores:
     settings = to_plain(recipe.generators.get(name, recipe.evaluator))
     settings.setdefault("training", to_plain(recipe.training))
     curves = [(key, value, epoch) for epoch, entry in enumerate(history["epochs"], 1) for key, value in entry.items()]
+    tuning = history.get("tuning", {"epochs": []})["epochs"]
+    curves += [("self_critical_val_CIDEr", -entry["val_loss"], epoch) for epoch, entry in enumerate(tuning, 1)]
     points = [*curves, ("best_epoch", history["best"] + 1, 0), *_score_points(scores, name)]
     run.write({"model": name, "seed": recipe.seed, **settings}, points, {})
     run.client.set_terminated(run.run_id)

@@ -1,18 +1,21 @@
 """Train one generator, or the evaluator."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from vidcap.features.table import FeatureTable
 from vidcap.models.evaluator import Evaluator
+from vidcap.models.generator import Generator
 from vidcap.models.inputs import Clips
-from vidcap.models.networks import build_network, save_network
+from vidcap.models.networks import TUNED, WEIGHTS, build_network, save_network
 from vidcap.models.objectives import Split, evaluator_task, generator_task
-from vidcap.models.training import best_epoch
+from vidcap.models.self_critical import self_critical_task, tuning_settings
+from vidcap.models.training import Task, best_epoch
 from vidcap.models.training import train as fit
 from vidcap.progress import say
-from vidcap.recipes.settings import CATEGORY, Recipe
+from vidcap.recipes.settings import CATEGORY, Recipe, Training
 from vidcap.stages.corpus import Corpus
 from vidcap.storage import digest, publishing, write_json
 
@@ -39,12 +42,21 @@ def train(name: str, recipe: Recipe, corpus_folder: Path, features: Path, state:
     if isinstance(model, Evaluator):
         task = evaluator_task(name, model, training, validation)
     else:
-        task = generator_task(name, model, settings, training, validation)
-    checkpoint = state / "checkpoints" / "v1" / f"{corpus.key(name)}.safetensors"
-    history = fit(model, task, settings, recipe.precision, seed, checkpoint)
+        lexicons = [corpus.lexicon(feature) for feature in model.design.match]
+        task = generator_task(name, model, settings, training, validation, lexicons)
 
-    best = best_epoch(history)
-    say(f"{name}: kept epoch {best + 1} of {len(history)}, with validation loss {history[best]['val_loss']:.3f}.")
+    def run(task: Task, settings: Training, file: Path) -> dict[str, Any]:
+        checkpoint = state / "checkpoints" / "v1" / f"{corpus.key(name)}-{file.name}"
+        history = fit(model, task, settings, recipe.precision, seed, checkpoint)
+        save_network(model, file)
+        best = best_epoch(history)
+        loss = history[best]["val_loss"]
+        say(f"{task.label}: kept epoch {best + 1} of {len(history)}, with validation loss {loss:.3f}.")
+        return {"epochs": history, "best": best}
+
     with publishing(out, "network") as draft:
-        save_network(model, draft / "weights.safetensors")
-        write_json(draft / "history.json", {"epochs": history, "best": best})
+        record = run(task, settings, draft / WEIGHTS)
+        if isinstance(model, Generator) and model.design.self_critical:
+            task = self_critical_task(f"{name}, self-critical", model, training, validation)
+            record["tuning"] = run(task, tuning_settings(settings), draft / TUNED)
+        write_json(draft / "history.json", record)

@@ -75,7 +75,7 @@ def run_stage(layout: Layout, stage: str, item: str = "") -> None:
         case "corpus":
             from vidcap.stages.corpus import corpus
 
-            corpus(recipe, dataset, features, out)
+            corpus(recipe, _extractors(planned, layout), dataset, features, state, out)
         case "generator" | "evaluator":
             from vidcap.stages.train import train
 
