@@ -1,0 +1,185 @@
+"""Promotion on real MLflow stores. Versions are made of evaluations alone, unless a test needs their model."""
+
+import json
+import os
+import shutil
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+from support import invoke, invoke_json, serving
+
+from vidcap.storage import file_hash
+from vidcap.tracking import promotion
+from vidcap.tracking.evaluation import Evaluation, compare_with
+from vidcap.tracking.registry import Registry, registry
+from vidcap.tracking.runs import end_run, open_run
+from vidcap.tracking.store import connected
+
+
+@pytest.fixture(autouse=True)
+def _no_java(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+
+
+@pytest.fixture(scope="module")
+def workspace(tmp_path_factory):
+    with connected(folder := tmp_path_factory.mktemp("registry"), create=True):
+        return folder
+
+
+@pytest.fixture
+def models(workspace, request):
+    with registry(workspace, request.node.name) as opened:
+        yield opened
+
+
+def add(models, right, clips=range(40), trained=(), seed=0):
+    """A version that captions the clips in `right` perfectly, and the rest badly."""
+    val = [
+        {
+            "id": f"c{n}",
+            "hash": f"hash{n}",
+            "label": f"label{n}",
+            "references": [f"a w{n} sees the x{n} there", f"the w{n} sees a x{n}"],
+            "caption": f"a w{n} sees the x{n} there" if n in right else "a thing",
+        }
+        for n in clips
+    ]
+    stored = {"val": val, "trained": [f"hash{n}" for n in trained], "baseline": "the w0 sees a x0", "arrays": {}}
+    stored |= {"gate": {}, "paths": {}, "features": ""}
+    models.create()
+    _, run = open_run(models.workspace, models.name, f"{models.name} {len(models.versions())}")
+    models.client.log_dict(run, stored, "evaluation.json")
+    models.client.log_param(run, "seed", seed)
+    source = f"{models.client.get_run(run).info.artifact_uri}/model"
+    return int(models.client.create_model_version(models.name, source, run).version), Evaluation.of(stored)
+
+
+def command(models, *arguments, status=0):
+    return invoke_json(*arguments, "--name", models.name, "--workspace", models.workspace, status=status)
+
+
+def test_better_is_promoted_and_worse_and_equal_are_refused(models):
+    steps = [((), "worse", {"challenger": 1}), (range(10), "better", {"champion": 2, "challenger": 1})]
+    steps += [(range(25), "better", {"champion": 3, "challenger": 1})]
+    steps += [(range(10), "worse", {"champion": 3, "challenger": 4})]
+    steps += [(range(15, 40), "inconclusive", {"champion": 3, "challenger": 5})]
+    for right, verdict, aliases in steps:
+        version, _ = add(models, right)
+        result = command(models, "promote", version, status=int(verdict != "better"))
+        assert (result["promoted"], result["verdict"]["verdict"]) == (verdict == "better", verdict)
+        assert models.aliases() == aliases
+    listed = command(models, "models")
+    assert [item["verdict"] for item in listed] == [step[1] for step in steps]
+    assert "too small to tell" in listed[-1]["reasons"]
+
+
+def test_force_records_who_and_why_and_rollback_walks_back(models, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_USERNAME", "release-bot")
+    versions = [add(models, range(right)) for right in (10, 30, 5)]
+    for version in versions:
+        promotion.gate(models, *version)
+    assert "--reason" in command(models, "promote", 3, "--force", status=1)["error"]
+    assert command(models, "promote", "challenger", "--force", "--reason", "shorter captions")["promoted"]
+    forced = command(models, "models")[2]["forced"]
+    assert (forced["by"], forced["reason"], models.aliases()) == ("release-bot", "shorter captions", {"champion": 3})
+
+    assert [command(models, "rollback")["champion"] for _ in range(2)] == [2, 1]
+    assert "no earlier champion" in command(models, "rollback", status=1)["error"]
+    promoted, verdict = promotion.gate(models, *versions[1], automatic=True)
+    assert not promoted and "was rolled back" in verdict.reasons[0]
+    assert command(models, "promote", 2)["promoted"]
+
+
+def test_clips_that_the_champion_trained_on_are_left_out(models):
+    promotion.gate(models, *add(models, range(40), trained=range(40, 100)))
+    promoted, verdict = promotion.gate(models, *add(models, range(40, 100), clips=range(20, 100)))
+    assert not promoted and (verdict.verdict, verdict.clips) == ("worse", 20)
+    assert "was trained on 60 of the 80" in verdict.reasons[-1]
+    _, verdict = promotion.gate(models, *add(models, range(40, 100), clips=range(40, 100)))
+    assert verdict.verdict == "inconclusive" and "No clip is left" in verdict.reasons[-1]
+
+
+def test_a_champion_that_cannot_be_rescored_stays(models):
+    promotion.gate(models, *add(models, range(10)))
+    promoted, verdict = promotion.gate(models, *add(models, range(80), clips=range(80)))
+    assert not promoted and verdict.verdict == "inconclusive" and "cannot be rescored" in verdict.reasons[0]
+
+
+def test_the_champion_is_rescored_on_new_videos(tiny_run):
+    with registry(tiny_run.workspace, "vidcap") as models:
+        champion = Evaluation.of_version(models, 1)
+        paths = {clip["id"]: champion.paths[clip["id"]].replace("_val_", "_test_") for clip in champion.val[:12]}
+        val = [
+            clip | {"hash": file_hash(tiny_run.workspace / paths[clip["id"]]), "label": "new", "caption": "a shape"}
+            for clip in champion.val[:12]
+        ]
+        verdict = compare_with(models, replace(champion, val=val, paths=paths), 1)
+    assert verdict.verdict == "worse" and "rescored on 12 clips" in verdict.reasons[-1]
+    assert verdict.differences["ROUGE-L"].value < -0.5
+
+
+def test_compare_shows_settings_scores_and_clips(models):
+    add(models, range(10)), add(models, range(30), seed=1)
+    result = command(models, "compare", 1, "latest")
+    assert result["settings"] == [{"key": "seed", "a": "0", "b": "1"}]
+    cider = result["scores"]["CIDEr"]
+    assert 0 < cider["low"] < cider["value"] == pytest.approx(cider["b"] - cider["a"])
+    assert {int(clip["id"][1:]) for clip in result["changed"]} <= set(range(10, 30)) and len(result["changed"]) == 10
+    assert "95% interval" in invoke("compare", 1, 2, "--name", models.name, "--workspace", models.workspace).stdout
+
+
+def test_a_launch_has_one_run_however_often_it_is_opened(workspace):
+    opened = open_run(workspace, "it's ${x}", "launch 'a'")
+    assert opened == open_run(workspace, "it's ${x}", "launch 'a'") != open_run(workspace, "it's ${x}", "b")
+    end_run(workspace, "it's ${x}", "launch 'a'", "FAILED", "why")
+    with connected(workspace) as client:
+        assert client.get_run(opened[1]).info.status == "FAILED"
+
+
+@pytest.fixture(scope="module")
+def server(workspace, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("server")
+    shutil.copyfile(workspace / "mlflow.db", folder / "mlflow.db")
+    store = ["--backend-store-uri", f"sqlite:///{folder}/mlflow.db", "--artifacts-destination", folder, "--workers", 1]
+    environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    with serving([sys.executable, "-m", "mlflow", "server", *store], cwd=folder, env=environment) as url:
+        yield url
+
+
+@pytest.mark.parametrize("last", ["worse", "better", "either"])
+@pytest.mark.parametrize("has_champion", [True, False])
+def test_of_two_runs_that_finish_at_once_the_better_ends_as_champion(server, tmp_path, monkeypatch, last, has_champion):
+    """Both pass the gate against the same champion. Then one is held back until the other has wholly finished."""
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
+    both_judged, first_done = threading.Barrier(2, timeout=120), threading.Event()
+
+    class Racing(Registry):
+        role = None
+
+        def tag(self, version, tags):
+            if json.loads(tags.get("vidcap.claim", "{}")).get("open"):
+                both_judged.wait()
+                assert self.role != last or first_done.wait(120)
+            super().tag(version, tags)
+
+    with registry(tmp_path, f"race-{last}-{has_champion}") as models:
+        if has_champion:
+            promotion.gate(models, *add(models, range(5)))
+        contenders = {"better": add(models, range(35)), "worse": add(models, range(20))}
+
+        def race(role):
+            racing = Racing(models.client, tmp_path, models.name)
+            racing.role = role
+            promoted, _ = promotion.gate(racing, *contenders[role])
+            first_done.set()
+            return promoted
+
+        with ThreadPoolExecutor(2) as pool:
+            better_promoted, _ = pool.map(race, contenders)
+        assert better_promoted
+        assert models.aliases() == {"champion": contenders["better"][0], "challenger": contenders["worse"][0]}
+        assert models.line() == [1] * has_champion + [contenders["better"][0]]

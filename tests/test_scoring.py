@@ -1,0 +1,128 @@
+import json
+import zipfile
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pycocoevalcap.bleu.bleu import Bleu
+from pycocoevalcap.cider.cider import Cider
+from pycocoevalcap.rouge.rouge import Rouge
+from support import invoke, invoke_json, write_csv
+
+from vidcap.recipes.settings import Gate
+from vidcap.scoring.gate import judge, judge_first
+from vidcap.scoring.per_clip import References
+from vidcap.scoring.significance import bootstrap
+
+SENTENCE = st.lists(st.sampled_from("abcde"), min_size=1, max_size=9)
+CLIP = st.tuples(st.lists(st.sampled_from("abcdef"), max_size=9), st.lists(SENTENCE, min_size=1, max_size=4))
+REFERENCES = [("1", "a man rides a horse"), ("1", "someone rides"), ("2", "a cat drinks milk"), ("3", "two dogs run")]
+SAID = {"1": "a man rides a bike", "2": "a cat drinks milk", "3": "dogs run"}
+
+
+@given(st.lists(CLIP, min_size=2, max_size=6))
+def test_the_fast_metrics_equal_pycocoevalcap(clips):
+    scores = References([references for _, references in clips]).score([said for said, _ in clips])
+    said = {n: [" ".join(clip[0])] for n, clip in enumerate(clips)}
+    truth = {n: [" ".join(each) for each in clip[1]] for n, clip in enumerate(clips)}
+    assert scores.cider == pytest.approx(Cider().compute_score(truth, said)[1], abs=1e-9)
+    assert scores.rouge == pytest.approx(Rouge().compute_score(truth, said)[1], abs=1e-9)
+    assert scores.totals()["BLEU-4"] == pytest.approx(Bleu(4).compute_score(truth, said, verbose=0)[0][3], abs=1e-9)
+
+
+@pytest.fixture(scope="module")
+def msrvtt_test(shared, tmp_path_factory):
+    with zipfile.ZipFile(shared / "data/msrvtt-annotations/test_videodatainfo.json.zip") as archive:
+        return archive.extract("test_videodatainfo.json", tmp_path_factory.mktemp("msrvtt"))
+
+
+def test_score_gives_a_published_system_its_authors_scores(shared, msrvtt_test, java):
+    path = shared / "data/system-outputs/transformer_1.json"
+    theirs = json.loads(path.read_text())["scores"]
+    expected = [theirs[name] for name in ("Bleu_4", "METEOR", "ROUGE_L", "CIDEr")]
+    assert list(invoke_json("score", path, "--captions", msrvtt_test).values()) == pytest.approx(expected, abs=0.0005)
+
+
+@pytest.fixture
+def score(tmp_path):
+    def run(predictions, *options, status=0):
+        (tmp_path / "said.json").write_text(json.dumps(predictions))
+        references = write_csv(tmp_path / "references.csv", REFERENCES, header=("video_id", "caption"))
+        return invoke("score", tmp_path / "said.json", "--captions", references, "--json", *options, status=status)
+
+    return run
+
+
+def test_only_meteor_needs_java_and_no_locale_or_line_break_matters(score, java, monkeypatch):
+    with_java = json.loads(score(SAID).stdout)
+    assert all(0 < value < 10 for value in with_java.values())
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-Duser.language=de -Duser.country=DE")
+    broken = [
+        {"image_id": int(n), "caption": SAID[n].replace(" ", gap)} for n, gap in zip(SAID, "\r\f\u2028", strict=True)
+    ]
+    assert json.loads(score(broken).stdout) == with_java
+    monkeypatch.setenv("PATH", "")
+    without = score(SAID)
+    assert json.loads(without.stdout) == with_java | {"METEOR": None} and "needs Java" in without.stderr
+
+
+def test_a_jvm_that_cannot_start_is_an_error(score, java, monkeypatch):
+    monkeypatch.setenv("JAVA_TOOL_OPTIONS", "-XX:+NoSuchOption")
+    assert "Java failed" in score(SAID, status=1).stderr
+
+
+def test_ids_that_differ_are_named(score, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "no references: 9" in score(SAID | {"9": "a"}, status=1).stderr
+    assert "no prediction: 1, 3" in score({"2": SAID["2"]}, status=1).stderr
+    one = json.loads(score({"2": SAID["2"]}, "--subset").stdout)
+    assert one["CIDEr"] is None and one["ROUGE-L"] == 1
+
+
+def scenes(count):
+    return [[f"a w{n} sees the x{n} there", f"the w{n} sees a x{n}"] for n in range(count)]
+
+
+def captions(references, right):
+    return [clip[0] if number in right else "a thing sees the other" for number, clip in enumerate(references)]
+
+
+def test_the_bootstrap_interval_is_that_of_the_mean():
+    references = scenes(400)
+    scores = References.of_captions(references).score_captions(captions(references, range(200)))
+    estimate, error = bootstrap(scores)["CIDEr"], scores.cider.std() / np.sqrt(400)
+    assert (estimate.high - estimate.low) / 2 == pytest.approx(1.96 * error, rel=0.1)
+    paired = bootstrap(scores, scores)["CIDEr"]
+    assert (paired.low, paired.high, paired.above_zero, paired.below_zero) == (0, 0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("clips", "ours", "theirs", "verdict", "reason"),
+    [
+        (40, range(30), range(10), "better", "higher in 100%"),
+        (40, range(10), range(30), "worse", "higher in 0%"),
+        (40, range(20), range(20), "inconclusive", "same caption"),
+        (40, range(21), range(20, 40), "inconclusive", "too small to tell"),
+        (6, range(6), (), "inconclusive", "too small to tell: 6 clips"),
+    ],
+)
+def test_the_gate(monkeypatch, clips, ours, theirs, verdict, reason):
+    monkeypatch.setenv("PATH", "")
+    references = scenes(clips)
+    judged = judge(captions(references, ours), captions(references, theirs), references, Gate())
+    assert judged.verdict == verdict and reason in " ".join(judged.reasons)
+
+
+def test_a_gain_in_cider_does_not_excuse_a_clear_loss_elsewhere(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    references = [[f"a man is talking about w{n}"] for n in range(30)]
+    judged = judge([f"about w{n}" for n in range(30)], ["a man is talking about it"] * 30, references, Gate())
+    assert judged.differences["CIDEr"].low > 0
+    assert judged.verdict == "inconclusive" and "BLEU-4 clearly falls" in " ".join(judged.reasons)
+
+
+def test_a_first_model_must_beat_one_fixed_sentence():
+    references = scenes(5)
+    assert judge_first(captions(references, range(3)), references[0][0], references).verdict == "better"
+    assert judge_first(captions(references, ()), references[0][0], references).verdict == "worse"
