@@ -1,0 +1,48 @@
+"""python -m benchmarks [PART ...]: each part runs in a process of its own, whose peak memory is reported."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.harness import Options, run_measured
+
+PARTS = ("models", "scoring", "features", "trajectories", "interfaces", "scale")
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
+parser.add_argument("--size", choices=("small", "large"), action="append", help="default: both")
+parser.add_argument("--peer", type=Path, help="a checkout of ruotianluo/self-critical.pytorch")
+parser.add_argument("--data", type=Path, help="the folder of reference clips that benchmarks/trajectories.py takes")
+parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
+arguments = parser.parse_args()
+if unknown := set(arguments.parts) - set(PARTS):
+    parser.error(f"unknown parts: {', '.join(unknown)}")
+
+if arguments.child:
+    with tempfile.TemporaryDirectory() as scratch:
+        options = Options(arguments.size == ["large"], Path(scratch), arguments.peer)
+        import_module(f"benchmarks.{arguments.parts[0]}").measure(options)
+    sys.exit()
+
+failed = False
+for part in arguments.parts or PARTS:
+    if part == "trajectories":
+        from vidcap.hardware import has_cuda
+
+        flags = ["--device", "cuda" if has_cuda() else "cpu", *(["--data", arguments.data] if arguments.data else [])]
+        commands = {part: [Path(__file__).with_name("trajectories.py"), *flags]}
+    else:
+        child = ["-m", "benchmarks", part, "--child", *(["--peer", arguments.peer] if arguments.peer else [])]
+        commands = {f"{part}, {size}": [*child, "--size", size] for size in arguments.size or ("small", "large")}
+    for title, command in commands.items():
+        print(f"\n{title}", flush=True)
+        try:
+            print(
+                f"  peak memory of any one process: {run_measured([sys.executable, *command], quiet=False)[1]:,.0f} MB"
+            )
+        except subprocess.CalledProcessError:
+            failed = True
+sys.exit(failed)
