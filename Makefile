@@ -25,7 +25,9 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	@# import-linter needs the package in one piece, as it is installed.
+	rm -rf build/lint && mkdir -p build/lint && cp -RL src/vidcap build/lint && cp -R components pipelines build/lint/vidcap
+	PYTHONPATH=build/lint $(BIN)/lint-imports --no-cache
 
 lock: $(READY)
 	$(BIN)/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --no-annotate --quiet -o requirements.lock

@@ -38,6 +38,11 @@ class Card:
         }
 
 
+def column_of(feature: str) -> str:
+    """Where a request to a served model holds a precomputed feature."""
+    return "video_features" if feature == "video" else feature
+
+
 def _assets_folder(folder: Path, content_hash: str) -> Path:
     return folder / "assets" / content_hash[:32]
 

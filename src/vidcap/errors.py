@@ -1,5 +1,6 @@
 """Failures that a user can act on. The command line prints these without a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -10,6 +11,11 @@ class VidcapError(Exception):
 
 class ClipError(VidcapError):
     """One clip cannot be used; the others go on."""
+
+
+def without_secrets(text: str) -> str:
+    """Text that may be stored or shown: its URLs lose their passwords and query strings, which may be signatures."""
+    return re.sub(r"(://)(?:[^/@\s]*@)?([^?\s]*)(?:\?[^\s\"']*)?", r"\1\2", text)
 
 
 def some(names: Iterable[str], limit: int = 5) -> str:

@@ -8,10 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from vidcap.bundle import column_of
 from vidcap.captioner import Captioner
 from vidcap.errors import ClipError
 
 DEFAULT_MAX_MIB = 256
+
+
+def _array(row: Mapping[str, Any], feature: str) -> Any:
+    return row.get(column_of(feature))
 
 
 def max_upload_bytes() -> int:
@@ -27,7 +32,7 @@ def caption_rows(captioner: Captioner, rows: Sequence[Mapping[str, Any]], max_by
         for path, row in zip(videos, good, strict=False):
             path.write_bytes(row["video"])
         categories = [row.get("category") if isinstance(row.get("category"), str | int) else None for row in good]
-        features = {name: [_nested(row[name]) for row in good] for name in captioner.precomputed}
+        features = {name: [_nested(_array(row, name)) for row in good] for name in captioner.precomputed}
         outcomes = iter(list(captioner.explain(videos, categories, features)))
     answers = []
     for refusal in refusals:
@@ -39,8 +44,8 @@ def caption_rows(captioner: Captioner, rows: Sequence[Mapping[str, Any]], max_by
 
 def _refusal(captioner: Captioner, row: Mapping[str, Any], max_bytes: int) -> str | None:
     for name in captioner.precomputed:
-        if not isinstance(row.get(name), list | np.ndarray):
-            return f"this model was trained on precomputed features, so it needs the array '{name}', not just a video"
+        if not isinstance(_array(row, name), list | np.ndarray):
+            return f"this model was trained on precomputed features, so it needs the array '{column_of(name)}'"
     if captioner.needs_video and not isinstance(row.get("video"), bytes):
         return "'video' must hold the video's bytes, as base64 in JSON"
     if captioner.needs_video and len(row["video"]) > max_bytes:

@@ -145,7 +145,7 @@ def _table_rows(text: str, path: Path) -> Iterator[Row]:
     lines = [line for line in re.split(r"\r\n|\r|\n", text) if line.strip()]
     if lines and all(line.rstrip().count("\t") <= 1 and "\t" in line for line in lines):  # MSVD
         # Its captions hold stray quotes, so a quote only counts as one where a spreadsheet put it around an id.
-        quoting = csv.QUOTE_MINIMAL if lines[0].startswith('"') else csv.QUOTE_NONE
+        quoting: Any = csv.QUOTE_MINIMAL if lines[0].startswith('"') else csv.QUOTE_NONE
         return (Row(*(cell.strip() for cell in cells[:2])) for cells in csv.reader(lines, "excel-tab", quoting=quoting))
     raise VidcapError(
         f"{path} has no header with a clip id and a caption column, such as 'video_id,caption', "

@@ -62,8 +62,10 @@ class Picture(Protocol):
 
 
 class Reader(Protocol):
-    duration: float  # seconds
     wanted: float  # the reader may skip frames that are no longer on screen at this time
+
+    @property
+    def duration(self) -> float: ...
 
     def pictures(self) -> Iterator[tuple[float, Picture]]:
         """Frames in display order with their start times. Raises ClipError at the end of a file that is cut short."""

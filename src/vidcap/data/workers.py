@@ -147,9 +147,7 @@ class _Stream:
         return None
 
 
-def streams(
-    function: Callable[[Task], Iterator[Item] | Item], tasks: Iterable[Task], tasks_ahead: int = 2
-) -> Iterator[Iterable[Item]]:
+def streams(function: Callable[[Task], Any], tasks: Iterable[Task], tasks_ahead: int = 2) -> Iterator[Iterable[Any]]:
     """For each task in order, the items that `function` yields. Reading them raises what it raised.
 
     Each worker runs at most `tasks_ahead` tasks, and a few items, ahead of the caller, which bounds memory.

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -83,8 +84,8 @@ def embed_sentences(encoder: TextEncoder, sentences: Sequence[str]) -> np.ndarra
     by_length = defaultdict(list)
     for index, row in enumerate(tokens):
         by_length[len(row)].append(index)
-    parts = []
+    parts: list[Any] = []
     for indices in by_length.values():
         chunk = np.array([tokens[index] for index in indices])
         parts += run_batched(encoder.forward, [[chunk]], _SENTENCES[hardware.device().type])
-    return np.concatenate(parts)[np.argsort(np.concatenate(list(by_length.values())))]  # type: ignore[arg-type]
+    return np.concatenate(parts)[np.argsort(np.concatenate(list(by_length.values())))]

@@ -64,7 +64,7 @@ def train(model: nn.Module, task: Task, settings: Training, precision: str, seed
             if best_epoch(history) == len(history) - 1:
                 best = {name: tensor.clone() for name, tensor in trainer.averaged.state_dict().items()}
             if finished() or time.monotonic() - saved > CHECKPOINT_SECONDS:
-                save_groups(checkpoint, {"best": best} | ({} if finished() else trainer.state()), history)
+                save_groups(checkpoint, {"best": best, **({} if finished() else trainer.state())}, history)
                 saved = time.monotonic()
             progress.set_postfix(history[-1], refresh=False)
             progress.update()

@@ -23,8 +23,11 @@ class Job:
     recipe: Recipe
 
     def __post_init__(self) -> None:
-        if self.remote and urlsplit(self.remote).password:
-            raise VidcapError("The remote's URL is stored with the run. Give its password through the environment.")
+        urls = [self.remote, *(getattr(feature, "weights", None) for feature in self.recipe.features.values())]
+        if any(urlsplit(url).password for url in urls if url and "://" in url):
+            raise VidcapError(
+                "URLs are stored with the run, so none may hold a password. Use the environment or a file."
+            )
 
 
 def make_job(

@@ -18,7 +18,7 @@ Dropout = Annotated[float, Range(0, 0.95)]
 Weight = Annotated[float, Range(0)]
 
 # Names become folders, DVC stage names and MLflow metric names.
-_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}")
+_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,39}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,7 +208,7 @@ def _check_names(section: str, names: list[str], reserved: list[str]) -> None:
     for name in names:
         if not _NAME.fullmatch(name) or name in reserved:
             raise VidcapError(
-                f"'{name}' cannot be a name under '{section}'. Use up to 40 letters, digits, '_' and '-', "
+                f"'{name}' cannot be a name under '{section}'. Use a letter and up to 39 letters, digits, _ or -, "
                 f"and none of: {', '.join(reserved)}."
             )
 

@@ -5,9 +5,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from vidcap.errors import without_secrets
 from vidcap.features.extractor import Extractor
 from vidcap.recipes.schema import to_plain
-from vidcap.recipes.settings import ENSEMBLE
+from vidcap.recipes.settings import ENSEMBLE, Recipe
 from vidcap.stages.layout import Layout
 from vidcap.stages.plan import Plan, package_fingerprint
 from vidcap.stages.push import POINTERS
@@ -44,7 +45,7 @@ def register(plan: Plan, extractors: Mapping[str, Extractor], layout: Layout, ou
         ]
         for file in files:
             models.client.log_artifact(run_id, str(file))
-        models.client.log_dict(run_id, to_plain(job.recipe), "recipe.json")
+        models.client.log_dict(run_id, _shown(job.recipe), "recipe.json")
         models.client.log_dict(run_id, read_json(layout.output("validate") / "report.json"), "validation.json")
         models.client.log_artifacts(run_id, str(layout.output("push")), "dvc")
         models.client.log_artifacts(run_id, str(layout.output("codebooks")), "codebooks")
@@ -52,6 +53,14 @@ def register(plan: Plan, extractors: Mapping[str, Extractor], layout: Layout, ou
         number = packaging.register(models, run_id, results / "model", extractors, scores, layout.state)
         models.client.set_tag(run_id, "version", str(number))
         write_json(draft / "registration.json", {"run_id": run_id, "version": number})
+
+
+def _shown(recipe: Recipe) -> dict[str, Any]:
+    plain: dict[str, Any] = to_plain(recipe)
+    for feature in plain["features"].values():
+        if feature.get("weights"):
+            feature["weights"] = without_secrets(feature["weights"])
+    return plain
 
 
 def _record_run(run: RunWriter, plan: Plan, layout: Layout, scores: dict[str, Any], analysis: dict[str, Any]) -> None:
@@ -63,7 +72,7 @@ def _record_run(run: RunWriter, plan: Plan, layout: Layout, scores: dict[str, An
         for split, ids in corpus["splits"].items()
     }
     name = "synthetic demo" if job.demo else "/".join(Path(job.captions[0]).with_suffix("").parts[-2:])
-    settings = to_plain(job.recipe)
+    settings = _shown(job.recipe)
     del settings["published"]
     settings["recipe"] = settings.pop("name")
     settings["data"] = {

@@ -31,7 +31,8 @@ class Evaluation:
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Evaluation":
-        return cls(**stored | {"trained": set(stored["trained"]), "gate": from_plain(Gate, stored["gate"])})
+        fields: dict[str, Any] = stored | {"trained": set(stored["trained"]), "gate": from_plain(Gate, stored["gate"])}
+        return cls(**fields)
 
     @classmethod
     def of_run(cls, workspace: Path, run_id: str) -> "Evaluation":

@@ -22,7 +22,7 @@ from vidcap.tracking.registry import SCORES, Registry
 _HASH = "vidcap.model_hash"
 _REQUIREMENTS = (
     "av filelock huggingface-hub mlflow numba numpy open-clip-torch opencv-python-headless pandas pyyaml regex "
-    "safetensors scipy timm torch torchvision tqdm transformers"
+    "safetensors scipy sentencepiece timm torch torchvision tqdm transformers"
 )
 
 
@@ -51,7 +51,9 @@ def register(
         say(f"Version {number} of '{models.name}' is this very model, so none is added.")
     registered = models.version(number)
     if "vidcap.numbered" not in registered.tags:  # a served model reports its number, which it gets only now
-        models.client.log_text(registered.run_id, str(number), f"model/{(BUNDLE.parent / VERSION_FILE).as_posix()}")
+        models.client.log_text(
+            str(registered.run_id), str(number), f"model/{(BUNDLE.parent / VERSION_FILE).as_posix()}"
+        )
         models.tag(number, {"vidcap.numbered": "true"})
     return number
 
@@ -94,7 +96,7 @@ def _signature(card: bundle.Card) -> Any:
         ColSpec(DataType.binary, "video", required=not arrays),
         ColSpec(DataType.string, "category", required=False),
     ]
-    inputs += [ColSpec(Array(Array(DataType.double)), name, required=False) for name in arrays]
+    inputs += [ColSpec(Array(Array(DataType.double)), bundle.column_of(name), required=False) for name in arrays]
     outputs = {"caption": DataType.string, "error": DataType.string, "version": DataType.long}
     return ModelSignature(
         Schema(list(inputs)), Schema([ColSpec(kind, name, required=False) for name, kind in outputs.items()])

@@ -48,7 +48,8 @@ class Registry:
         return self.aliases().get(CHAMPION)
 
     def versions(self) -> dict[int, "ModelVersion"]:
-        found, token = [], None
+        found: list[ModelVersion] = []
+        token = None
         quote = '"' if "'" in self.name else "'"
         while True:
             page = self.client.search_model_versions(f"name = {quote}{self.name}{quote}", 1000, page_token=token)

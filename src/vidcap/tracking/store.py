@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from filelock import FileLock
 
-from vidcap.errors import VidcapError
+from vidcap.errors import VidcapError, without_secrets
 from vidcap.storage import replacing
 
 if TYPE_CHECKING:
@@ -59,7 +59,7 @@ def connected(workspace: Path, create: bool = False) -> Iterator["MlflowClient"]
             _create_database(workspace)
         yield MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
     except MlflowException as error:
-        raise VidcapError(re.sub(r"://[^/@\s]*@", "://", f"MLflow at {uri} failed: {error.message}")) from error
+        raise VidcapError(without_secrets(f"MLflow at {uri} failed: {error.message}")) from error
 
 
 def _create_database(workspace: Path) -> None:

@@ -21,6 +21,7 @@ _STORAGES = {
 
 
 def read_tensors(checkpoint: Path) -> dict[str, Tensor]:
+    stored: Any
     try:
         if checkpoint.suffix == ".safetensors":
             stored = load_file(checkpoint)

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
-from vidcap.errors import VidcapError
+from vidcap.errors import VidcapError, without_secrets
 from vidcap.memo import Memo
 from vidcap.storage import MANIFEST, digest, files_under, is_published, link_or_copy, publishing
 
@@ -137,7 +137,9 @@ def _from_url(url: str, state: Path) -> Path:
             with urlopen(url, timeout=60) as response:
                 shutil.copyfileobj(response, file)
         except (OSError, ValueError) as error:
-            raise VidcapError(f"Could not download {url} ({error}). Set `weights` to a local copy.") from error
+            raise VidcapError(
+                f"Could not download {without_secrets(url)} ({error}). Set `weights` to a local copy."
+            ) from error
         file.flush()
         return _converted(Path(file.name), folder)
 
