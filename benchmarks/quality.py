@@ -15,17 +15,16 @@ from vidcap.stages import wiring
 from vidcap.stages.layout import Layout
 from vidcap.storage import read_json
 
-_BOTH = "init: [siglip], persist: [clip, category]"
 _PAPER = [  # its generator, training and evaluator, on the default recipe's features
     *("words=null", "training=null", "pool=null", "generators=null", "evaluator.training=null"),
-    f"generators={{a: {{{_BOTH}}}, b: {{{_BOTH}, depth: 2}}, c: {{init: [clip], persist: [siglip, category]}}}}",
-    "generators.d={init: [clip], persist: [clip, category], depth: 2}",
+    "generators.a={init: [siglip], persist: [clip, category], depth: 1}",
+    "generators.b={init: [clip], persist: [siglip, category], depth: 2}",
 ]
 _ONE = ["generators.second=null"]
 _BEST_BEAM = [*_ONE, "pool=null"]
 _UNTUNED = [*_BEST_BEAM, "generators.first.self_critical=false"]
 ROWS = {
-    "paper": ("the paper's design: four generators and the evaluator", "default", _PAPER),
+    "paper": ("the paper's design: generators of depth 1 and 2, and the evaluator", "default", _PAPER),
     "training": (
         "one generator on CLIP, with the default's training",
         "clip",

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from torch.nn.utils.rnn import pack_sequence
 
 from vidcap.models import lstm
+from vidcap.models.cross_entropy import cross_entropy
 from vidcap.models.dropout import Dropout
 from vidcap.models.evaluator import Evaluator
 from vidcap.models.fluency import is_fluent
@@ -114,6 +115,17 @@ def test_the_recurrence_and_its_gradient_equal_torchs_lstm(lengths):
     torch.testing.assert_close(
         *(torch.autograd.grad(out, list(reference.parameters()), pull) for out in (ours, theirs))
     )
+
+
+@pytest.mark.parametrize(("words", "smoothing"), [(5, 0), (50_000, 0.1)])
+def test_the_loss_and_its_gradient_equal_torchs(words, smoothing):
+    torch.manual_seed(0)
+    logits, answers = torch.randn(7, words).double().requires_grad_(), torch.randint(words, (7,))
+    weights = torch.randn(7).double()
+    each = torch.nn.functional.cross_entropy(logits, answers, reduction="none", label_smoothing=smoothing)
+    ours, theirs = cross_entropy(logits, answers, weights, smoothing), (each * weights).mean()
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(3 * loss, logits) for loss in (ours, theirs)), atol=1e-12, rtol=0)
 
 
 def test_layers_after_the_first_are_residual():

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vidcap import hardware
+from vidcap.models.cross_entropy import cross_entropy
 from vidcap.models.evaluator import Evaluator
 from vidcap.models.generator import Generator
 from vidcap.models.inputs import Clips, Inputs, select
@@ -58,20 +59,21 @@ def generator_task(
         matcher.to(hardware.device())
     size = hardware.BatchSize(settings.batch)
 
-    def loss(model: Generator, examples: Examples, indices: np.ndarray, **options: Any) -> Tensor:
+    def predict(model: Generator, examples: Examples, indices: np.ndarray) -> tuple[Tensor, Tensor]:
         clips, sentences = examples[indices]
         logits, answers, _ = model(model.context(clips), sentences)
-        return F.cross_entropy(logits, answers, **options)
+        return logits, answers
 
     def validate(model: Any) -> dict[str, float]:
-        total = size.run(
-            lambda n: sum(loss(model, validation, part, reduction="sum") for part in validation.batches(n))
-        )
-        mean = float(total) / (len(val.sentences.tokens) + len(val.sentences))
+        def total(batch: int) -> float:
+            parts = validation.batches(batch)
+            return float(sum(F.cross_entropy(*predict(model, validation, part), reduction="sum") for part in parts))
+
+        mean = size.run(total) / (len(val.sentences.tokens) + len(val.sentences))
         return {"val_loss": mean, "val_perplexity": math.exp(min(mean, 700))}
 
     def training_loss(indices: np.ndarray) -> Tensor:
-        return loss(model, training, indices, label_smoothing=settings.label_smoothing)
+        return cross_entropy(*predict(model, training, indices), smoothing=settings.label_smoothing)
 
     return Task(label, len(train.sentences), training_loss, validate)
 

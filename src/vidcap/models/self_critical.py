@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from vidcap import hardware
+from vidcap.models.cross_entropy import cross_entropy
 from vidcap.models.generator import Generator
 from vidcap.models.inputs import select
 from vidcap.models.objectives import Split
@@ -70,7 +70,7 @@ def self_critical_task(label: str, model: Generator, train: Split, val: Split) -
         rewards = cider.scores(Ngrams.of(_said(drawn)), owners).reshape(-1, _SAMPLES)
         advantages = torch.from_numpy(rewards - rewards.mean(axis=1, keepdims=True)).float().flatten().to(device)
         logits, answers, sentences = model(context, drawn, owners)
-        return (F.cross_entropy(logits, answers, reduction="none") * advantages[sentences]).mean()
+        return cross_entropy(logits, answers, advantages[sentences])
 
     def validate(model: Any) -> dict[str, float]:
         said = []
