@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 READY = .venv/.ready
 
-.PHONY: install demo test lint lock benchmark
+.PHONY: install demo test test-kills test-install test-ui lint lock benchmark
 
 install: $(READY)
 
@@ -20,6 +20,16 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+# Slower checks, for a release.
+test-kills: $(READY)
+	VIDCAP_KILLS=20 $(BIN)/python -m pytest tests/test_recovery.py -k killed
+
+test-install: $(READY)
+	$(BIN)/python -m pytest tests/release/check_install.py
+
+test-ui: $(READY)
+	$(BIN)/python -m pytest tests/release/check_ui.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
