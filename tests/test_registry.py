@@ -89,9 +89,16 @@ def test_force_records_who_and_why_and_rollback_walks_back(models, monkeypatch):
 
     assert [command(models, "rollback")["champion"] for _ in range(2)] == [2, 1]
     assert "no earlier champion" in command(models, "rollback", status=1)["error"]
-    promoted, verdict = promotion.gate(models, *versions[1], automatic=True)
+    promoted, verdict = promotion.gate(models, *versions[1], run_id="a rerun")
     assert not promoted and "was rolled back" in verdict.reasons[0]
     assert command(models, "promote", 2)["promoted"]
+
+
+def test_a_retry_of_the_promoting_run_gets_the_same_answer(models):
+    version = add(models, range(10))
+    first = promotion.gate(models, *version, run_id="one")
+    assert first[0] and promotion.gate(models, *version, run_id="one") == first
+    assert not promotion.gate(models, *version, run_id="another")[0]
 
 
 def test_clips_that_the_champion_trained_on_are_left_out(models):

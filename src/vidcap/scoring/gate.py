@@ -18,13 +18,13 @@ Outcome = Literal["better", "worse", "inconclusive"]
 @dataclass(frozen=True)
 class Verdict:
     verdict: Outcome
-    reasons: list[str]
+    reasons: tuple[str, ...]
     against: int | None = None  # the champion's version
     clips: int = 0
     differences: dict[str, Estimate] = field(default_factory=dict)
 
     def noting(self, notes: Sequence[str], against: int | None) -> "Verdict":
-        return replace(self, reasons=[*self.reasons, *notes], against=against)
+        return replace(self, reasons=(*self.reasons, *notes), against=against)
 
 
 def judge(
@@ -41,7 +41,7 @@ def judge(
     cider = differences["CIDEr"]
     if clips < MIN_CLIPS:
         reason = f"The validation set is too small to tell: {clips} clips, and a verdict needs {MIN_CLIPS}."
-        return Verdict("inconclusive", [reason], clips=clips, differences=differences)
+        return Verdict("inconclusive", (reason,), clips=clips, differences=differences)
     gained = cider.above_zero >= settings.confidence
     if gained:  # only now could METEOR change the verdict, and its JVM takes seconds to start
         with Meteor() as meteor:
@@ -67,17 +67,17 @@ def judge(
                 f"The validation set is too small to tell differences within ±{margin:.2f}. "
                 f"±{_FINE_ENOUGH} would take about {clips * (margin / _FINE_ENOUGH) ** 2:,.0f} clips."
             )
-    return Verdict(outcome, reasons, clips=clips, differences=differences)
+    return Verdict(outcome, tuple(reasons), clips=clips, differences=differences)
 
 
 def judge_first(captions: Sequence[str], sentence: str, references: Sequence[Sequence[str]]) -> Verdict:
     """With no champion, a model has only to beat saying one sentence for every clip."""
     clips = len(references)
     if clips < 2:
-        return Verdict("inconclusive", ["CIDEr is undefined on one validation clip. Add more."], clips=clips)
+        return Verdict("inconclusive", ("CIDEr is undefined on one validation clip. Add more.",), clips=clips)
     truth = References.of_captions(references)
     model, baseline = truth.score_captions(captions), truth.score_captions([sentence] * clips)
     ours, theirs = model.cider.mean(), baseline.cider.mean()
     reason = f'There was no champion. CIDEr is {ours:.3f}, against {theirs:.3f} for always saying "{sentence}".'
     outcome: Outcome = "better" if ours > theirs else "worse" if ours < theirs else "inconclusive"
-    return Verdict(outcome, [reason], clips=clips, differences=bootstrap(model, baseline))
+    return Verdict(outcome, (reason,), clips=clips, differences=bootstrap(model, baseline))

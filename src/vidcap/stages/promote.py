@@ -18,7 +18,7 @@ def promote(plan: Plan, layout: Layout, out: Path) -> None:
     scores = read_json(layout.output("ensemble") / "scores.json")
     with registry(layout.workspace, plan.job.model_name) as models, publishing(out, "verdict") as draft:
         evaluation = Evaluation.of(read_json(registration / EVALUATION))
-        promoted, verdict = promotion.gate(models, result["version"], evaluation, automatic=True)
+        promoted, verdict = promotion.gate(models, result["version"], evaluation, result["run_id"])
         result |= {
             "promoted": promoted,
             "scores": {split: scores[split] for split in ("val", "test")},

@@ -66,7 +66,7 @@ def compare_with(models: Registry, challenger: Evaluation, version: int) -> Verd
                 "so those are left out."
             )
         if not clips:
-            return Verdict("inconclusive", [*notes, "No clip is left for a fair comparison."], version)
+            return Verdict("inconclusive", (*notes, "No clip is left for a fair comparison."), version)
         captions = champion.captions_of(clips, "hash")
         if new := [clip for clip in clips if clip["id"] not in captions]:
             try:
@@ -78,7 +78,7 @@ def compare_with(models: Registry, challenger: Evaluation, version: int) -> Verd
                 if len(captions) < len(clips):
                     raise
     except VidcapError as error:
-        return Verdict("inconclusive", [f"Version {version} cannot be rescored on these clips: {error}"], version)
+        return Verdict("inconclusive", (f"Version {version} cannot be rescored on these clips: {error}",), version)
     ours, theirs = [clip["caption"] for clip in clips], [captions[clip["id"]] for clip in clips]
     return judge(ours, theirs, [clip["references"] for clip in clips], challenger.gate).noting(notes, version)
 

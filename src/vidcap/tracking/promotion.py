@@ -13,28 +13,33 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 
 from vidcap.errors import VidcapError
+from vidcap.recipes.schema import from_plain
 from vidcap.scoring.gate import Verdict, judge_first
 from vidcap.tracking.evaluation import Evaluation, compare_with
 from vidcap.tracking.registry import CHALLENGER, ROLLED_BACK, Registry
 
-_CLAIM = "vidcap.claim"
+_CLAIM, _VERDICT = "vidcap.claim", "vidcap.verdict"
 _ROUNDS = 10
 
 
-def gate(models: Registry, version: int, evaluation: Evaluation, automatic: bool = False) -> tuple[bool, Verdict]:
-    """Promote `version` if it is better than the champion. Returns whether this made it the champion, and why."""
+def gate(models: Registry, version: int, evaluation: Evaluation, run_id: str | None = None) -> tuple[bool, Verdict]:
+    """Promote `version` if it is better than the champion. Returns whether this made it the champion, and why.
+
+    `run_id` is the pipeline run that asks, if it is not a person. A retry of that run gets the same answer.
+    """
     for _ in range(_ROUNDS):
         earlier_claims, line = _claims(models), models.line()
         champion = line[-1] if line else None
         if champion == version:
-            if json.loads(earlier_claims.get(version, "{}")).get("open"):  # killed between writing and settling
-                _settle(models, version, line[:-1], earlier_claims)
-            if models.champion() == version:
-                return False, Verdict("inconclusive", [f"Version {version} is already the champion."], version)
-            continue
-        if automatic and models.version(version).tags.get(ROLLED_BACK):
+            claim = json.loads(earlier_claims.get(version, "{}"))
+            if claim.get("open") and _settle(models, version, line[:-1], earlier_claims) != version:
+                continue  # it was killed between writing and settling, and has now lost
+            if run_id and claim.get("run") == run_id:
+                return True, from_plain(Verdict, json.loads(models.version(version).tags[_VERDICT]))
+            return False, Verdict("inconclusive", (f"Version {version} is already the champion.",), version)
+        if run_id and models.version(version).tags.get(ROLLED_BACK):
             reason = f"Version {version} was rolled back, so only `vidcap promote {version}` can bring it back."
-            return False, Verdict("inconclusive", [reason], champion)
+            return False, Verdict("inconclusive", (reason,), champion)
         verdict = _judge(models, evaluation, champion)
         if models.champion() != champion:
             continue
@@ -42,7 +47,8 @@ def gate(models: Registry, version: int, evaluation: Evaluation, automatic: bool
         if verdict.verdict != "better":
             models.set_alias(CHALLENGER, version)
             return False, verdict
-        models.tag(version, {_CLAIM: json.dumps({"over": champion, "open": True, "token": uuid.uuid4().hex})})
+        claim = {"over": champion, "open": True, "run": run_id, "token": uuid.uuid4().hex}
+        models.tag(version, {_CLAIM: json.dumps(claim)})
         models.crown([*line, version])
         if (winner := _settle(models, version, line, earlier_claims)) == version:
             return True, verdict
@@ -83,7 +89,7 @@ def _judge(models: Registry, evaluation: Evaluation, champion: int | None) -> Ve
 
 def _record(models: Registry, version: int, verdict: Verdict) -> None:
     tags = {"verdict": verdict.verdict, "verdict_reasons": " ".join(verdict.reasons)}
-    models.tag(version, tags | {"vidcap.verdict": json.dumps(asdict(verdict))})
+    models.tag(version, tags | {_VERDICT: json.dumps(asdict(verdict))})
 
 
 def _claims(models: Registry) -> dict[int, str]:
