@@ -26,7 +26,7 @@ pods:
   shard: {cpu: 4, memory: 12Gi}
   extract: {memory: 8Gi}
   push: {}
-  corpus: {}
+  corpus: {cpu: 4, memory: 8Gi}
   generator: {cpu: 4, memory: 12Gi}
   evaluator: {cpu: 4, memory: 8Gi}
   ensemble: {cpu: 4, memory: 12Gi}
