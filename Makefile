@@ -6,11 +6,13 @@ READY = .venv/.ready
 
 install: $(READY)
 
+# Every stage is a new process, and without bytecode each would spend seconds compiling torch or MLflow.
 $(READY): pyproject.toml requirements.lock
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.lock
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --requirement requirements.lock --compile-bytecode
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --editable .
+	$(BIN)/python -m compileall -q src components pipelines
 	touch $@
 
 demo: $(READY)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from vidcap import hardware
 from vidcap.bundle import Card
 from vidcap.data.captions import category_name
 from vidcap.data.video import Clip
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 Video = str | os.PathLike[str] | Clip
 
-_CLIPS_AT_ONCE = 256
+_CLIPS_AT_ONCE = {"cpu": 32, "cuda": 512}
 
 
 class Captioner:
@@ -103,8 +104,9 @@ class Captioner:
         count = counts.pop()
         if category is None or isinstance(category, str | int):
             category = [self.known_category(category)] * count
-        for start in range(0, count, _CLIPS_AT_ONCE):
-            part = slice(start, start + _CLIPS_AT_ONCE)
+        step = _CLIPS_AT_ONCE[hardware.device().type]
+        for start in range(0, count, step):
+            part = slice(start, start + step)
             given = {name: features[name][part] for name in self.precomputed}
             yield from self._explain(videos[part], given, category[part])
 

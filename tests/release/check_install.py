@@ -28,7 +28,7 @@ def test_an_installed_vidcap_trains_compiles_and_serves(tmp_path, monkeypatch, s
         (package,) = (tmp_path / "dist").glob("*.whl")
         shutil.rmtree("clone")
     run(*UV, "venv", "--quiet", "--python", sys.executable, "env")
-    run(*UV, "pip", "install", "--quiet", "--python", "env/bin/python", package)
+    run(*UV, "pip", "install", "--quiet", "--compile-bytecode", "--python", "env/bin/python", package)
     vidcap = tmp_path / "env/bin/vidcap"
 
     assert json.loads(run(vidcap, "run", "--demo", "--json"))["promoted"]
