@@ -10,7 +10,6 @@ from safetensors.torch import load_file
 from support import invoke, invoke_json, write_video
 from torch import nn
 
-from benchmarks.inputs import write_video as textured_video
 from vidcap.data.demo import render
 from vidcap.data.video import Clip, Fit, read_frames, sample_frames
 from vidcap.errors import ClipError, VidcapError
@@ -37,8 +36,10 @@ def clip(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def footage(tmp_path_factory):
-    """Textured, and no smaller than the networks' input, like real clips."""
-    return Clip(textured_video(tmp_path_factory.mktemp("footage") / "clip.mp4", 320, 240, 16, seed=0))
+    """A smooth picture in RGB. In a video, the reference's frames would also differ by how chroma is enlarged."""
+    colours = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
+    Image.fromarray(colours).resize((320, 240)).save(path := tmp_path_factory.mktemp("footage") / "picture.png")
+    return Clip(path)
 
 
 def extractor(settings, state, precision="float32"):

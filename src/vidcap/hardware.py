@@ -1,6 +1,5 @@
 """Which device and number type to compute with, and how to fit in its memory."""
 
-import atexit
 import gc
 import os
 from collections.abc import Callable
@@ -32,7 +31,6 @@ def cores() -> int:
 def collect_garbage_rarely() -> None:
     """For vidcap's own processes. At its usual pace the collector takes 40% of importing torch, MLflow or DVC."""
     gc.set_threshold(500_000, 20, 100)
-    atexit.register(gc.freeze)  # and it would walk all their objects again on the way out
 
 
 def has_cuda() -> bool:

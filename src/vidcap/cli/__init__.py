@@ -16,8 +16,9 @@ from vidcap.hardware import collect_garbage_rarely
 def _explained(error: Exception) -> str:
     if isinstance(error, VidcapError):
         return str(error)
-    full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    if full or "disk is full" in str(error):
+    # By their words, because safetensors and SQLite report these without an errno.
+    full = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
+    if any(words in str(error) for words in (*full, "disk is full")):
         return f"The disk is full ({error}). Free some space and give the same command: finished work is kept."
     if isinstance(error, OSError):
         return str(error)

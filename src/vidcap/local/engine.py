@@ -23,6 +23,7 @@ from vidcap.storage import read_json, replacing, write_json
 from vidcap.tracking.runs import end_run, open_run
 from vidcap.tracking.store import named_uri
 
+_NEARLY_FULL_BYTES = 64 * 2**20
 _DVC_FILES = {
     ".dvc/config": "[core]\n    no_scm = true\n    check_update = false\n",
     ".dvcignore": "/*/\n!/outputs/\n.draft-*\n",
@@ -42,12 +43,11 @@ def run(job: Job, layout: Layout) -> dict[str, Any]:
                 if unfinished:
                     end_run(layout.workspace, unfinished[0], unfinished[1], "KILLED")
                 open_run(layout.workspace, job.experiment, launch)
-            except VidcapError as error:
+            except (VidcapError, OSError) as error:
                 say(f"{error}\nGoing on: MLflow is needed again only to register the model.")
             _relay(dvc)
         except BaseException:
-            dvc.terminate()
-            dvc.wait()
+            _stop(dvc)
             raise
         if dvc.returncode:
             reason = _failure(layout, dvc.returncode)
@@ -101,6 +101,17 @@ def _start_dvc(layout: Layout, launch: str, lock: int) -> "subprocess.Popen[str]
     )
 
 
+def _stop(dvc: "subprocess.Popen[str]") -> None:
+    """With its stage, which would otherwise go on writing after the workspace is unlocked."""
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        for process in [parent := psutil.Process(dvc.pid), *parent.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    dvc.wait()
+
+
 def _relay(dvc: "subprocess.Popen[str]") -> None:
     """Of what DVC prints, pass on which stages it skips. Those that run speak for themselves, on stderr."""
     assert dvc.stdout
@@ -115,4 +126,6 @@ def _failure(layout: Layout, status: int) -> str:
     with suppress(OSError):
         if reason := _failure_file(layout).read_text("utf-8"):
             return reason
+    if shutil.disk_usage(layout.workspace).free < _NEARLY_FULL_BYTES:  # so full that the stage could not say so
+        return "The disk is full. Free some space and give the same command: finished work is kept."
     return f"The pipeline stopped with status {status}; see above. The same command goes on from what is finished."

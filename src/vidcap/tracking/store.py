@@ -52,14 +52,17 @@ def connected(workspace: Path, create: bool = False) -> Iterator["MlflowClient"]
         )
     from mlflow import MlflowClient
     from mlflow.exceptions import MlflowException
+    from sqlalchemy.exc import DBAPIError
 
     uri = tracking_uri(workspace)
     try:
         if not has_store(workspace):
             _create_database(workspace)
         yield MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
-    except MlflowException as error:
-        raise VidcapError(without_secrets(f"MLflow at {uri} failed: {error.message}")) from error
+    except (MlflowException, DBAPIError) as error:
+        cause = str(error.orig if isinstance(error, DBAPIError) else error.message)
+        advice = "\nIf the disk is full, free some space and give the same command." if "disk" in cause else ""
+        raise VidcapError(without_secrets(f"MLflow at {uri} failed: {cause}{advice}")) from error
 
 
 def _create_database(workspace: Path) -> None:
