@@ -21,7 +21,7 @@ demo: $(READY)
 	$(BIN)/vidcap caption workspace/demo/unseen.mp4 --workspace workspace
 
 test: $(READY)
-	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(PYTEST_FLAGS)
 
 # Slower checks, for a release.
 test-kills: $(READY)

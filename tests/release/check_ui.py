@@ -44,15 +44,24 @@ def page(workspace):
 
 
 def test_two_runs_compare(page, runs):
-    page.goto(f"/#/experiments/{runs[0].experiment_id}/runs")
+    page.goto(f"/#/experiments/{runs[0].experiment_id}/runs?workflowType=machine_learning")
+    expect(page.get_by_text("MLflow Assistant").first).to_be_visible()
+    page.get_by_role("button", name="Close").last.click()
     for run in runs:
         row = page.get_by_role("row").filter(has_text=run.run_name)
         row.get_by_role("checkbox").first.check()
     page.get_by_role("button", name="Compare", exact=True).click()
     expect(page.get_by_text("Comparing 2 Runs")).to_be_visible()
-    expect(page.get_by_text("generators.motion.persist").first).to_be_attached()
-    expect(page.get_by_text("val_CIDEr", exact=True).first).to_be_attached()
-    page.screenshot(path=IMAGES / "compare.png")
+    for section in ("Visualizations", "Run details"):
+        page.get_by_text(section, exact=True).click()
+    for switch in page.get_by_text("Show diff only").all():
+        switch.click()
+    expect(page.get_by_text("generators.motion.persist").last).to_be_visible()
+    expect(page.get_by_text("val_CIDEr", exact=True).last).to_be_visible()
+    page.set_viewport_size({"width": 1280, "height": 1080})
+    page.get_by_text("Comparing 2 Runs").scroll_into_view_if_needed()
+    page.wait_for_timeout(1000)  # for the sections to fold
+    page.screenshot(path=IMAGES / "compare.png", clip={"x": 196, "y": 0, "width": 1084, "height": 1080})
 
 
 def test_the_champion_is_in_the_registry(page, tmp_path):
@@ -75,6 +84,6 @@ def test_the_report_and_the_candidates_open(page, runs, tmp_path):
 
     content = page.frames[-1].content()
     page.goto("about:blank")
-    page.set_viewport_size({"width": 1080, "height": 900})
+    page.set_viewport_size({"width": 1084, "height": 1080})
     page.set_content(content)
     page.screenshot(path=IMAGES / "report.png")

@@ -43,7 +43,9 @@ def ui(host: str, port: int, browser: bool, experiment: str, workspace: Path) ->
         raise VidcapError(f"There is no experiment '{experiment}'. Name another with --experiment.")
 
     def show(server: str) -> None:
-        click.echo(page := f"{server.rstrip('/')}/#/experiments/{found.experiment_id}/runs")
+        click.echo(
+            page := f"{server.rstrip('/')}/#/experiments/{found.experiment_id}/runs?workflowType=machine_learning"
+        )
         if browser and sys.stdout.isatty():
             webbrowser.open(page)
 

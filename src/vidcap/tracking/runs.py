@@ -21,9 +21,7 @@ def experiment_id(client: "MlflowClient", workspace: Path, name: str) -> str:
 
     if client.get_experiment_by_name(name) is None:
         with suppress(MlflowException):  # another run made it first
-            # The tag makes MLflow's UI open the experiment as model training, not as an LLM application.
-            tags = {"mlflow.experimentKind": "custom_model_development"}
-            return str(client.create_experiment(name, artifact_location(workspace), tags))
+            return str(client.create_experiment(name, artifact_location(workspace)))
     experiment = client.get_experiment_by_name(name)
     if experiment is None or experiment.lifecycle_stage != "active":
         raise VidcapError(f"The MLflow experiment '{name}' is deleted or cannot be made. Name another: --experiment.")
