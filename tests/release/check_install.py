@@ -20,7 +20,8 @@ def run(*command, **options):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_vidcap_trains_compiles_and_serves(tmp_path, monkeypatch, source):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("PYTHONPATH", raising=False)
+    for name in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE"):
+        monkeypatch.delenv(name, raising=False)
     package = f"vidcap @ git+{ROOT.as_uri()}"
     if source == "wheel":
         run("git", "clone", "--quiet", ROOT, "clone")
@@ -28,7 +29,7 @@ def test_an_installed_vidcap_trains_compiles_and_serves(tmp_path, monkeypatch, s
         (package,) = (tmp_path / "dist").glob("*.whl")
         shutil.rmtree("clone")
     run(*UV, "venv", "--quiet", "--python", sys.executable, "env")
-    run(*UV, "pip", "install", "--quiet", "--compile-bytecode", "--python", "env/bin/python", package)
+    run(*UV, "pip", "install", "--quiet", "--python", "env/bin/python", package)
     vidcap = tmp_path / "env/bin/vidcap"
 
     assert json.loads(run(vidcap, "run", "--demo", "--json"))["promoted"]
