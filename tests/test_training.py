@@ -1,15 +1,23 @@
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from test_models import DESIGNS, random_clips
+from torch.fx.experimental.proxy_tensor import make_fx
 
+from vidcap import hardware
 from vidcap.errors import VidcapError
 from vidcap.models import training
+from vidcap.models.cuda_graphs import rounded_up
+from vidcap.models.evaluator import Evaluator
 from vidcap.models.generator import Generator
-from vidcap.models.objectives import Split, generator_task
+from vidcap.models.objectives import Split, evaluator_task, generator_task
+from vidcap.models.optimizer import Optimizer
 from vidcap.models.self_critical import self_critical_task
-from vidcap.models.vocabulary import Sentences
+from vidcap.models.vocabulary import RARE, Sentences
+from vidcap.recipes.settings import Evaluator as EvaluatorSettings
 from vidcap.recipes.settings import Training
 
 SETTINGS = Training(rate=0.01, batch=8, max_epochs=6, patience=6, frames=3, frame_jitter=1, feature_noise=0.1)
@@ -26,7 +34,9 @@ def train(checkpoint, settings=SETTINGS, wrap=lambda loss: loss, precision="auto
     torch.manual_seed(0)
     model = Generator(DESIGNS[0], settings, split(0).clips.shapes(["a", "b"], 3), ["x", "y"], 5)
     task = generator_task("test", model, settings, split(0), split(1))
-    return training.train(model, replace(task, loss=wrap(task.loss)), settings, precision, 0, checkpoint), model
+    return training.train(
+        model, replace(task, loss=wrap(task.loss), padded=None), settings, precision, 0, checkpoint
+    ), model
 
 
 def counting(calls, stop_at=None):
@@ -92,3 +102,76 @@ def test_self_critical_training_raises_cider(tmp_path):
     settings = replace(SETTINGS, optimizer="adamw", rate=0.03, max_epochs=40, patience=40)
     history = training.train(model, task, settings, "auto", 0, tmp_path / "tuned")
     assert history[-1]["val_loss"] < before - 0.5
+
+
+@pytest.mark.parametrize("decay", [0, 0.05])
+@pytest.mark.parametrize("name", ["rmsprop", "adamw"])
+def test_the_optimizers_equal_torchs(name, decay):
+    torch.manual_seed(0)
+    ours = [torch.randn(7, 19).to(hardware.device()), torch.randn(3).to(hardware.device())]
+    theirs = [tensor.clone() for tensor in ours]
+    optimizer = Optimizer(ours, Training(optimizer=name, rate=0.01, weight_decay=decay, gradient_clip=1))
+    kind = torch.optim.AdamW if name == "adamw" else partial(torch.optim.RMSprop, alpha=0.999)
+    reference = kind(theirs, 0.01, weight_decay=decay)
+    for _ in range(20):
+        gradients = [torch.randn_like(tensor) for tensor in ours]
+        for tensor, gradient in zip(theirs, gradients, strict=True):
+            tensor.grad = gradient.clamp(-1, 1)
+        optimizer.step(gradients)
+        reference.step()
+    torch.testing.assert_close(ours, theirs)
+
+
+def trainer_of(design, settings):
+    """With sentences of up to three words, some of none, so that any batch is padded to one shape."""
+    torch.manual_seed(0)
+    random, clips = np.random.default_rng(0), random_clips(24)
+    data = Split(clips, Sentences.of((n, random.integers(1, 9, n % 4).tolist() or empty(design)) for n in range(24)))
+    shapes = clips.shapes(design.inputs, 3)
+    if isinstance(design, EvaluatorSettings):
+        model = Evaluator(replace(design, training=settings), shapes, [], 9)
+        task = evaluator_task("test", model, data, data)
+    else:
+        model = Generator(design, settings, shapes, ["x", "y"], 9)
+        task = generator_task("test", model, settings, data, data, [random.random((9, 4), "f") for _ in design.match])
+    return training.Trainer(model.train(), task, settings, "float32")
+
+
+def empty(design):
+    return [RARE] * isinstance(design, EvaluatorSettings)
+
+
+STEADY = Training(dropout=0, category_dropout=0, label_smoothing=0.1, frames=3)
+EVERY_DESIGN = [*DESIGNS, EvaluatorSettings(inputs=("a",), word_size=4, maps=3)]
+
+
+@pytest.mark.parametrize("design", EVERY_DESIGN)
+def test_a_step_recorded_on_one_padded_batch_gives_the_gradients_of_another(design):
+    """Like a CUDA graph, `make_fx` keeps only the kernels, and refuses a step that reads a value on the host."""
+    trainer = trainer_of(design, STEADY)
+    first, second = np.arange(8), np.array([23, 9, 12, 10, 20, 13, 14, 11])
+    recorded = make_fx(lambda batch: trainer.padded_step(batch))(on_device(trainer.task.padded.batch(first)))
+    expected = trainer._with_gradients(trainer.task.loss(second))
+    with torch.no_grad():
+        torch.testing.assert_close(recorded(on_device(trainer.task.padded.batch(second))), expected)
+
+
+def on_device(batch):
+    return {name: tensor.to(hardware.device()) for name, tensor in batch.items()}
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("design", EVERY_DESIGN)
+def test_training_with_cuda_graphs_equals_training_without(design, monkeypatch):
+    losses = []
+    for switch in "01":
+        monkeypatch.setenv("VIDCAP_CUDA_GRAPHS", switch)
+        trainer = trainer_of(design, replace(STEADY, batch=5, optimizer="adamw", rate=0.01))
+        losses.append([trainer.epoch(0, epoch) for epoch in range(4)])
+    assert losses[1] == pytest.approx(losses[0], rel=1e-3) and losses[1][-1] < losses[1][0]
+
+
+def test_padded_lengths_are_few_and_near():
+    lengths = {length: rounded_up(length) for length in range(1, 402)}
+    assert len(set(lengths.values())) < 25
+    assert all(length <= padded <= max(length + 3, 1.25 * length) for length, padded in lengths.items())

@@ -91,15 +91,30 @@ class Generator(nn.Module):
         before = np.where(places, sentences[owners, places - 1], END)
         packed = np.stack([before, sentences[owners, places], owners, owners if of_clips is None else of_clips[owners]])
         previous, answers, owner, clips = torch.from_numpy(packed).to(self.output.weight.device, non_blocking=True)
+        return self._predict(context, previous, clips, sizes), answers, owner
 
+    def padded(self, context: Context, sentences: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """As `forward`, but on the padding too, so that the work depends only on the shape of `sentences`.
+
+        Returns the logits, the right answers, and which of them are not padding.
+        """
+        count, places = sentences.shape
+        previous = nn.functional.pad(sentences.T[:-1], (0, 0, 1, 0), value=END).flatten()
+        tokens = torch.arange(count * places, device=sentences.device)
+        logits = self._predict(context, previous, tokens % count, [count] * places)
+        return logits, sentences.T.flatten(), (previous != END) | (tokens < count)
+
+    def _predict(self, context: Context, previous: Tensor, clips: Tensor, sizes: list[int]) -> Tensor:
+        """Tokens go place by place, and place i has `sizes[i]` of them."""
         x = self.embedding(previous)
         if context.init is not None:
             first = clips[: sizes[0]]
-            x, clips, sizes = torch.cat([context.init[first], x]), torch.cat([first, clips]), [sizes[0], *sizes]
+            x = torch.cat([context.init.index_select(0, first), x])
+            clips, sizes = torch.cat([first, clips]), [sizes[0], *sizes]
         for depth, layer in enumerate(self.layers):
             output = lstm.recur(self._gates(depth, x, context, clips), layer.recurrent, sizes)  # type: ignore[arg-type]
             x = x + output if depth else output
-        return self._logits(self.dropout(x[-len(answers) :]), context, clips[-len(answers) :]), answers, owner
+        return self._logits(self.dropout(x[-len(previous) :]), context, clips[-len(previous) :])
 
     def start(self, context: Context, clips: int) -> State:
         zeros = self.output.weight.new_zeros(clips, self.design.width)

@@ -12,11 +12,12 @@ from torch.nn import functional as F
 
 from vidcap import hardware
 from vidcap.models.cross_entropy import cross_entropy
+from vidcap.models.cuda_graphs import Batch, rounded_up
 from vidcap.models.evaluator import Evaluator
 from vidcap.models.generator import Generator
 from vidcap.models.inputs import Clips, Inputs, select
-from vidcap.models.training import Task
-from vidcap.models.vocabulary import Sentences
+from vidcap.models.training import Padded, Task
+from vidcap.models.vocabulary import END, Sentences
 from vidcap.models.word_match import WordMatch
 from vidcap.recipes.settings import Training
 
@@ -33,6 +34,13 @@ class Examples:
 
     def __getitem__(self, indices: np.ndarray) -> tuple[dict[str, Tensor], np.ndarray]:
         return select(self.tensors, self.sentences.clips[indices], hardware.device()), self.sentences.padded(indices)
+
+    def padded(self, indices: np.ndarray) -> Batch:
+        """On the host: the clips' features, with their `_words` and `_numbers`, which no feature can be called."""
+        numbers, words = self.sentences.clips[indices], self.sentences.padded(indices)
+        words = np.pad(words, ((0, 0), (0, rounded_up(words.shape[1]) - words.shape[1])), constant_values=END)
+        features = select(self.tensors, numbers, torch.device("cpu"))
+        return features | {"_words": torch.from_numpy(words), "_numbers": torch.from_numpy(numbers)}
 
     def batches(self, size: int) -> list[np.ndarray]:
         """All examples, shuffled the same way each time."""
@@ -75,7 +83,11 @@ def generator_task(
     def training_loss(indices: np.ndarray) -> Tensor:
         return cross_entropy(*predict(model, training, indices), smoothing=settings.label_smoothing)
 
-    return Task(label, len(train.sentences), training_loss, validate)
+    def padded_loss(batch: Batch) -> Tensor:
+        logits, answers, counted = model.padded(model.context(batch), batch["_words"])
+        return cross_entropy(logits, answers, counted / counted.float().mean(), settings.label_smoothing)
+
+    return Task(label, len(train.sentences), training_loss, validate, Padded(training.padded, padded_loss))
 
 
 def evaluator_task(label: str, model: Evaluator, train: Split, val: Split) -> Task:
@@ -93,4 +105,5 @@ def evaluator_task(label: str, model: Evaluator, train: Split, val: Split) -> Ta
         parts = validation.batches(model.design.training.batch)
         return {"val_loss": torch.cat([losses(model, validation, part) for part in parts]).mean().item()}
 
-    return Task(label, len(train.sentences), lambda indices: losses(model, training, indices).mean(), validate)
+    padded = Padded(training.padded, lambda batch: model.losses(batch, batch["_words"], batch["_numbers"]).mean())
+    return Task(label, len(train.sentences), lambda indices: losses(model, training, indices).mean(), validate, padded)

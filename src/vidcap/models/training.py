@@ -14,7 +14,10 @@ from torch import Tensor, nn
 
 from vidcap import hardware
 from vidcap.errors import VidcapError
+from vidcap.models import cuda_graphs
 from vidcap.models.checkpoint import load_groups, save_groups
+from vidcap.models.cuda_graphs import Batch
+from vidcap.models.optimizer import Optimizer
 from vidcap.progress import bar, say
 from vidcap.recipes.settings import Training
 
@@ -25,11 +28,20 @@ History = list[dict[str, float]]  # one entry for each epoch
 
 
 @dataclass(frozen=True)
+class Padded:
+    """A task's loss in two parts, for CUDA graphs: a batch in one of a few shapes, and the work on the device."""
+
+    batch: Callable[[np.ndarray], Batch]
+    loss: Callable[[Batch], Tensor]
+
+
+@dataclass(frozen=True)
 class Task:
     label: str
     examples: int
     loss: Callable[[np.ndarray], Tensor]  # the mean over these examples
     validate: Callable[[nn.Module], dict[str, float]]  # holds "val_loss", which decides when to stop
+    padded: Padded | None = None
 
 
 def best_epoch(history: History) -> int:
@@ -78,18 +90,11 @@ class Trainer:
         self.model, self.task, self.settings = model, task, settings
         self.parameters = list(model.parameters())
         self.averaged = copy.deepcopy(model).requires_grad_(False) if settings.average_epochs else model
-        self.optimizer: torch.optim.Optimizer
-        if settings.optimizer == "rmsprop":
-            self.optimizer = torch.optim.RMSprop(
-                self.parameters, settings.rate, alpha=0.999, weight_decay=settings.weight_decay, foreach=True
-            )
-        else:
-            self.optimizer = torch.optim.AdamW(
-                self.parameters, settings.rate, weight_decay=settings.weight_decay, fused=True
-            )
+        self.optimizer = Optimizer(self.parameters, settings)
         dtype = hardware.compute_type(precision)
         self.autocast = partial(torch.autocast, hardware.device().type, dtype, enabled=dtype != torch.float32)
         self.part = hardware.BatchSize(settings.batch)
+        self._graphs = cuda_graphs.Graphs(self.padded_step) if task.padded and cuda_graphs.wanted() else None
 
     def epoch(self, seed: int, number: int) -> float:
         """One pass over the examples. Its randomness depends only on the seed and its number."""
@@ -99,40 +104,46 @@ class Trainer:
         self.model.train()
         total = torch.zeros((), device=hardware.device())
         for step, batch in enumerate(batches, number * len(batches)):
-            total += self.part.run(partial(self._gradients, batch))
-            if self.settings.gradient_clip:
-                nn.utils.clip_grad_value_(self.parameters, self.settings.gradient_clip, foreach=True)
-            self.optimizer.step()
+            loss, *gradients = self.part.run(partial(self.step, batch))
+            total += loss
+            self.optimizer.step(gradients)
             if self.settings.average_epochs:
                 share = 1 / max(1, min(step / 4, self.settings.average_epochs * len(batches)))
                 with torch.no_grad():
                     torch._foreach_lerp_(list(self.averaged.parameters()), self.parameters, share)  # type: ignore[arg-type]
         return total.item() / len(batches)
 
-    def _gradients(self, batch: np.ndarray, size: int) -> Tensor:
-        """The batch's gradient, added up over parts if memory is short, so that the step stays the same."""
-        self.optimizer.zero_grad()
-        losses = []
+    def step(self, batch: np.ndarray, size: int) -> list[Tensor]:
+        """The batch's loss and gradients, added up over parts if memory is short, so that they stay the same."""
+        if size < len(batch):
+            self._graphs = None  # and with them, their memory
+        if self._graphs and self.task.padded:
+            return self._graphs(self.task.padded.batch(batch))
+        sums: list[Tensor] = []
         for start in range(0, len(batch), size):
             part = batch[start : start + size]
             with self.autocast():
                 loss = self.task.loss(part) * (len(part) / len(batch))
-            loss.backward()
-            losses.append(loss.detach())
-        return torch.stack(losses).sum()
+            sums = list(map(Tensor.add_, sums, self._with_gradients(loss))) if sums else self._with_gradients(loss)
+        return sums
+
+    def padded_step(self, batch: Batch) -> list[Tensor]:
+        assert self.task.padded
+        with self.autocast(cache_enabled=False):  # a graph cannot use casts that were made before it
+            loss = self.task.padded.loss(batch)
+        return self._with_gradients(loss)
+
+    def _with_gradients(self, loss: Tensor) -> list[Tensor]:
+        return [loss.detach(), *(gradient.contiguous() for gradient in torch.autograd.grad(loss, self.parameters))]
 
     def state(self) -> dict[str, dict[str, Tensor]]:
-        groups = {f"optimizer{index}": state for index, state in self.optimizer.state_dict()["state"].items()}
         averaged = {"averaged": self.averaged.state_dict()} if self.settings.average_epochs else {}
-        return groups | averaged | {"model": self.model.state_dict()}
+        return averaged | {"model": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
 
     def restore(self, checkpoint: Path) -> tuple[History, dict[str, Tensor]]:
         groups, history = load_groups(checkpoint)
         if "model" in groups:  # a finished training keeps only its best weights
             self.model.load_state_dict(groups["model"])
             self.averaged.load_state_dict(groups.get("averaged", groups["model"]))
-            states = {index: groups.get(f"optimizer{index}") for index in range(len(self.parameters))}
-            self.optimizer.load_state_dict(
-                self.optimizer.state_dict() | {"state": {index: state for index, state in states.items() if state}}
-            )
+            self.optimizer.load_state_dict(groups["optimizer"])
         return history, groups["best"]
