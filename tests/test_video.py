@@ -2,12 +2,14 @@ import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
+from itertools import product
 
 import numpy as np
 import pytest
 from support import frame_number, write_video
 
-from vidcap.data import limits, workers
+from vidcap.data import limits, pyav_reader, workers
+from vidcap.data.pyav_reader import PyAVReader
 from vidcap.data.video import Clip, Fit, check, read_frames, sample_frames, spans
 from vidcap.errors import ClipError
 
@@ -193,3 +195,42 @@ def test_everyday_files_get_a_caption_and_broken_ones_their_cause(everyday, tiny
     assert (report["clips"], len(report["excluded"])) == (29, 7)
     for found in (errors, {clip["id"].partition(".")[0]: clip["reason"] for clip in report["excluded"]}):
         assert found.keys() == causes.keys() and all(causes[name] in found[name] for name in causes)
+
+
+def decoded_while_sampling(monkeypatch, path, count, skipping):
+    """The sampled frames, and how many were decoded to get them."""
+    decode, decoded = PyAVReader._decode, []
+    with monkeypatch.context() as patch:
+        patch.setattr(PyAVReader, "_decode", lambda *given: (decoded.append(1) or each for each in decode(*given)))
+        if not skipping:
+            patch.setattr(pyav_reader, "_EXACT_TIMES", ())
+            patch.setattr(pyav_reader, "_SEEK_MARGINS", {})
+        return np.stack(list(sample_frames(Clip(path), Fit(), count))), len(decoded)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "most"),
+    [
+        ("short_groups.mp4", "-g 12", 0.4),
+        ("one_group.mp4", "-g 999 -x264-params b-adapt=0", 0.7),
+        ("open_groups.mkv", "-x264-params keyint=20:open-gop=1:b-adapt=0", 0.5),
+        ("refreshing.mp4", "-x264-params keyint=20:intra-refresh=1", 2),
+        ("interlaced.mov", "-g 15 -flags +ildct+ilme", 0.5),
+        ("uneven.mp4", "-g 10 -vf select='lt(mod(n,40),25)' -fps_mode vfr", 0.6),
+        ("hevc.mp4", "-c:v libx265 -x265-params keyint=20:log-level=none:temporal-layers=1", 0.6),
+        ("vp9.webm", "-c:v libvpx-vp9 -g 20 -cpu-used 8", 0.6),
+        ("mpeg4.mp4", "-c:v mpeg4 -bf 2 -g 15", 0.5),
+    ],
+)
+def test_sampling_skips_frames_and_changes_no_pixel(tmp_path, monkeypatch, name, options, most):
+    if not shutil.which("ffmpeg"):
+        pytest.skip("needs ffmpeg")
+    source = ["-f", "lavfi", "-i", "testsrc2=size=128x96:rate=30:duration=6", "-pix_fmt", "yuv420p"]
+    subprocess.run(["ffmpeg", "-v", "error", *source, *options.split(), whole := tmp_path / name], check=True)
+    cut = tmp_path / f"cut_{name}"  # without encoding again, so that it starts between key frames
+    subprocess.run(["ffmpeg", "-v", "error", "-ss", "1.1", "-i", whole, "-t", "4", "-c", "copy", cut], check=True)
+    for path, count in product([whole, cut], [1, 3, 7, 50]):
+        frames, decoded = decoded_while_sampling(monkeypatch, path, count, skipping=True)
+        expected, all_frames = decoded_while_sampling(monkeypatch, path, count, skipping=False)
+        assert np.array_equal(frames, expected)
+        assert (path, count) != (whole, 3) or decoded < most * all_frames

@@ -1,5 +1,6 @@
 """The default decoder."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import cached_property, partial
@@ -11,14 +12,16 @@ from av.video.reformatter import VideoReformatter
 
 from vidcap.data import limits
 from vidcap.data.container import Container
+from vidcap.data.skipping import needed
 from vidcap.data.workers import heartbeat
 from vidcap.errors import ClipError
 
 _TRUSTED_SECONDS = 120  # in a longer file, a few frames' error in the stated duration is not worth a scan
-_SEEK_SECONDS = 15.0  # nearer than this, decoding on is about as fast as starting again at a key frame
+_SEEK_SECONDS = 15.0  # nearer than this, reading on is about as fast
 # How far before the wanted time to aim: frames just before a key frame may depend on it, and MPEG's own containers
 # have no index of key frames. In the containers not listed, times cannot be trusted after a seek.
 _SEEK_MARGINS = {"mov": 1.0, "matroska": 1.0, "avi": 1.0, "mpegts": 11.0}
+_EXACT_TIMES = ("mov", "matroska")  # these give each packet its frame's time, and mark the key frames
 _MAX_UNDECODABLE = 0.1  # of the packets; players, too, go on past a glitch
 
 
@@ -29,7 +32,9 @@ class PyAVReader:
         self._reformatter = VideoReformatter()
         self._size: tuple[int, int] | None = None
         self._packets = self._undecodable = 0
-        self._may_seek = True
+        self._may_skip = True
+        self._origin: float | None = None  # the first frame's time on the file's clock
+        self._sought: float | None = None  # after a jump, the time that the next frame must not be past
         self.close = self._container.close
         self.wanted = 0.0
 
@@ -55,46 +60,58 @@ class PyAVReader:
         container = self._container
         tick, timed = float(container.stream.time_base or 0), container.format != "avi"  # AVI has no display times
         margin = _SEEK_MARGINS.get(container.format) if container.declared else None
-        origin: float | None = None
         start = end = sought = 0.0
-        landing = False
         frames = self._decode(container.packets())
         while (frame := next(frames, None)) is not None:
             stamp = frame.pts if timed else frame.dts
-            if origin is None:
-                origin = (stamp or 0) * tick
-            elif stamp is not None and (landing or stamp * tick - origin > start):
-                start = stamp * tick - origin
+            if self._origin is None:
+                self._origin = (stamp or 0) * tick
+            elif stamp is not None and (self._sought is not None or stamp * tick - self._origin > start):
+                start = stamp * tick - self._origin
             else:
                 start = end
-            if landing and (stamp is None or start > sought):
+            if self._sought is not None and (stamp is None or start > self._sought):
                 break
-            landing = False
+            self._sought = None
             end = start + (frame.duration * tick if frame.duration and timed else container.step)
             limits.check_duration(start)
             yield start, end, frame
-            if margin and self._may_seek and self.wanted - max(start, sought) > _SEEK_SECONDS:
-                sought, landing = self.wanted, True
-                frames = self._decode(container.packets_from(origin + sought - margin))
-        if landing:  # past the wanted frame, or at nothing: only reading from the start can tell what is there
+            if margin and self._may_skip and self.wanted - max(start, sought) > _SEEK_SECONDS:
+                sought = self._sought = self.wanted
+                frames = self._decode(container.packets_from(self._origin + sought - margin))
+        if self._sought is not None:  # past the wanted frame, or at nothing: only reading it all can tell what is there
             with closing(PyAVReader(self._path, self._size_for)) as again:
-                again._may_seek = False
+                again._may_skip = False
                 yield from again._frames()
             return
-        if origin is None:
+        if self._origin is None:
             raise ClipError("no frame could be decoded")
         container.check_whole(end)
         if self._undecodable > max(1, _MAX_UNDECODABLE * self._packets):
             raise ClipError(f"damaged: {self._undecodable} of {self._packets} packets cannot be decoded")
 
     def _decode(self, packets: Iterator[av.Packet]) -> Iterator[av.VideoFrame]:
-        for packet in packets:
+        stream, counted = self._container.stream, self._counted(packets)
+        skips = self._may_skip and self._container.format in _EXACT_TIMES
+        for packet in needed(counted, stream.codec_context, self._wanted_ticks) if skips else counted:
+            if packet is None:
+                self._sought = self.wanted
+                continue
             heartbeat()
-            self._packets += 1
             try:
-                yield from self._container.stream.decode(packet)
+                yield from stream.decode(packet)
             except av.FFmpegError:
                 self._undecodable += 1
+
+    def _counted(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
+        for packet in packets:
+            self._packets += 1
+            yield packet
+
+    def _wanted_ticks(self) -> float:
+        if self._origin is None:
+            return -math.inf
+        return (self._origin + self.wanted - 1e-6) / float(self._container.stream.time_base or 1)
 
     def _rgb(self, frame: av.VideoFrame) -> np.ndarray:
         turns = round(frame.rotation / 90) % 4
