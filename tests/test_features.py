@@ -13,7 +13,7 @@ from torch import nn
 from vidcap.data.demo import render
 from vidcap.data.video import Clip, Fit, read_frames, sample_frames
 from vidcap.errors import ClipError, VidcapError
-from vidcap.features import pyramid, trajectories
+from vidcap.features import pyramid
 from vidcap.features.backbones.weights import find_weights
 from vidcap.features.batching import run_batched
 from vidcap.features.embedding import backbone_of, embed_sentences
@@ -210,7 +210,6 @@ def test_a_change_of_values_needs_a_new_version(state, tmp_path):
         )
     expected = {("frames", 1): (8.253, -0.216), ("pyramid", 1): (7.512, -1.083), ("segments", 1): (18.268, 15.850)}
     assert found == {key: pytest.approx(values, abs=0.02) for key, values in expected.items()}
-    assert VERSIONS["trajectories"] == trajectories.VERSION  # which has its own test on fixed outputs
 
 
 def test_a_clips_values_do_not_depend_on_its_batch(state, clip, tmp_path):

@@ -15,6 +15,7 @@ from vidcap.data import video
 from vidcap.data.video import Clip
 from vidcap.data.workers import with_retry
 from vidcap.errors import ClipError, VidcapError
+from vidcap.features import trajectories
 from vidcap.features.backbones.weights import Assets
 from vidcap.features.extractor import VERSIONS
 from vidcap.progress import bar, say
@@ -23,7 +24,6 @@ from vidcap.recipes.settings import Trajectories
 from vidcap.storage import digest, file_hash, read_json, replacing, write_json
 
 CODEBOOKS = "codebooks.safetensors"
-_SIZES = {"shape": 30, "hog": 96, "hof": 108, "mbhx": 96, "mbhy": 96}
 _SPARE = 2  # each clip offers twice its share, since some have few trajectories or none
 
 
@@ -38,8 +38,9 @@ class CodebookStore:
             books = load_file(file)
         except (OSError, SafetensorError) as error:
             raise VidcapError(f"Cannot read codebooks from {file}: {error}") from error
-        if {name: book.shape[1:] for name, book in books.items()} != {name: (n,) for name, n in _SIZES.items()}:
-            raise VidcapError(f"{file} does not hold the five trajectory codebooks ({', '.join(_SIZES)}).")
+        sizes = {name: (columns.stop - columns.start,) for name, columns in trajectories.DESCRIPTORS.items()}
+        if {name: book.shape[1:] for name, book in books.items()} != sizes:
+            raise VidcapError(f"{file} does not hold the five trajectory codebooks ({', '.join(sizes)}).")
         content = file_hash(file)
         with replacing(self._root / content / CODEBOOKS) as draft:
             shutil.copyfile(file, draft)
@@ -61,14 +62,13 @@ class CodebookStore:
             self._fit_pass(settings, keys, clips, decoder)
 
     def _fit_pass(self, settings: Trajectories, keys: dict[str, str], clips: Mapping[str, Path], decoder: str) -> None:
-        from vidcap.features import trajectories
-
         scratch = self._root / f"samples-{digest(keys)}"  # outlives a kill, and goes once the codebooks are in
         chosen = sorted(clips, key=lambda clip: digest([settings.seed, clip]))[: settings.sample_clips]
         _collect(settings, tuple(keys), {clip: Clip(clips[clip], decoder) for clip in chosen}, scratch)
         for variant, key in keys.items():
             files = [scratch / f"{clip}.npz" for clip in chosen]
-            samples = _evenly([np.load(file)[variant] for file in files if file.exists()], settings.samples)
+            none = np.zeros((0, trajectories.DESCRIPTOR_SIZE), np.float32)
+            samples = _evenly([none, *(np.load(file)[variant] for file in files if file.exists())], settings.samples)
             say(f"{variant}: fitting five {settings.words:,}-word codebooks on {len(samples):,} trajectories.")
             device = "cuda" if hardware.has_cuda() else "cpu"
             with replacing(scratch / CODEBOOKS) as draft:
@@ -98,7 +98,5 @@ def _collect(settings: Trajectories, variants: tuple[str, ...], clips: dict[str,
 
 def _evenly(samples: list[np.ndarray], count: int) -> np.ndarray:
     """Up to `count` rows, taken from the clips in turn."""
-    if not samples:
-        return np.zeros((0, sum(_SIZES.values())), np.float32)
     turns = np.concatenate([np.arange(len(sample)) for sample in samples])
     return np.concatenate(samples)[np.argsort(turns, kind="stable")[:count]]

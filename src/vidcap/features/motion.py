@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 from itertools import chain
-from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from vidcap.data.video import Clip, Fit, read_frames
 from vidcap.data.workers import results, streams
 from vidcap.errors import ClipError
 from vidcap.features import trajectories
+from vidcap.features.backbones.weights import Assets
 from vidcap.features.codebooks import CODEBOOKS
 from vidcap.features.extractor import Arrays, Extractor
 from vidcap.features.sampling import FrameTask, decode
@@ -46,17 +46,17 @@ def encode_clips(variants: Mapping[str, Extractor], clips: list[Clip]) -> Iterat
     """Each clip's bag of features, for `dt`, `idt` or both at once."""
     settings = next(iter(variants.values())).settings
     assert isinstance(settings, Trajectories)
-    books = {variant: (item.assets.folder, item.assets.hash) for variant, item in variants.items() if item.assets}
+    books = {variant: item.assets for variant, item in variants.items() if item.assets}
     return over_frames(settings.short_side, [(partial(_encode, books), clip) for clip in clips])
 
 
 @lru_cache(maxsize=4)
-def _codebooks(folder: Path, content_hash: str) -> dict[str, np.ndarray]:
-    return load_file(folder / CODEBOOKS)
+def _codebooks(assets: Assets) -> dict[str, np.ndarray]:
+    return load_file(assets.folder / CODEBOOKS)
 
 
-def _encode(books: dict[str, tuple[Path, str]], frames: Iterable[np.ndarray], device: str) -> Arrays:
-    histograms = trajectories.encode(frames, {variant: _codebooks(*book) for variant, book in books.items()}, device)
+def _encode(books: dict[str, Assets], frames: Iterable[np.ndarray], device: str) -> Arrays:
+    histograms = trajectories.encode(frames, {variant: _codebooks(book) for variant, book in books.items()}, device)
     return {variant: histogram[None] for variant, histogram in histograms.items()}
 
 
@@ -73,14 +73,14 @@ def export_records(variant: str, frames: Iterable[np.ndarray], device: str) -> n
 def compile_kernels(extractor: Extractor) -> None:
     """numba keeps what it compiles on disk, so one worker's effort serves them all."""
     assert extractor.assets
-    books = {extractor.variant: (extractor.assets.folder, extractor.assets.hash)}
+    books = {extractor.variant: extractor.assets}
     if hardware.has_cuda():
         _encode_noise("cuda", books)
     else:
         list(results(partial(_encode_noise, "cpu"), [books]))
 
 
-def _encode_noise(device: str, books: dict[str, tuple[Path, str]]) -> None:
+def _encode_noise(device: str, books: dict[str, Assets]) -> None:
     noise = np.random.default_rng(0).integers(0, 256, (24, 32, 3), np.uint8).repeat(4, axis=0).repeat(4, axis=1)
     still = noise[:, :64]  # so that some motion is not the camera's
     _encode(books, (np.hstack([still, np.roll(noise[:, 64:], frame, axis=0)]) for frame in range(17)), device)

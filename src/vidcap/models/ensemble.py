@@ -19,7 +19,6 @@ from vidcap.models.networks import TUNED, WEIGHTS, load_network
 from vidcap.models.pool import Candidates, Proposer
 from vidcap.models.vocabulary import Vocabulary
 from vidcap.recipes.settings import CATEGORY, RETRIEVAL, Recipe
-from vidcap.storage import digest
 
 MEMORY, NETWORKS = "memory.safetensors", "networks"
 _SENTENCES_AT_ONCE = {"cpu": 2048, "cuda": 32768}
@@ -120,8 +119,7 @@ class Ensemble:
         if not settings.all_beams:
             proposals = [[beam[:1] for beam in proposals[0]]]
         if settings.samples:
-            seed = int(digest([self._recipe.seed, name])[:8], 16)
-            proposals.append(proposer.samples(self._generator(name, WEIGHTS), seed))
+            proposals.append(proposer.samples(self._generator(name, WEIGHTS), self._recipe.seed_for(name)))
         for proposal in proposals:
             for pool, captions in zip(pools, proposal, strict=True):
                 for said in captions:

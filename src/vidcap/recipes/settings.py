@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from vidcap.errors import VidcapError, nearest
 from vidcap.recipes.schema import Range
+from vidcap.storage import digest
 
 CATEGORY = "category"
 ENSEMBLE = "ensemble"
@@ -190,6 +191,9 @@ class Recipe:
         _check_known("pool.generators", self.pool.generators, list(self.generators))
         if not self.evaluator.widths:
             raise VidcapError("Setting 'evaluator.widths' needs at least one width.")
+
+    def seed_for(self, network: str) -> int:
+        return int(digest([self.seed, network])[:8], 16)
 
     @property
     def matched(self) -> list[str]:

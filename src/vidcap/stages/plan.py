@@ -11,7 +11,7 @@ from typing import Any
 
 import vidcap
 from vidcap.errors import VidcapError
-from vidcap.features.backbones.weights import Assets, family_of, find_weights
+from vidcap.features.backbones.weights import MEMO, Assets, family_of, find_weights
 from vidcap.features.codebooks import CodebookStore
 from vidcap.features.extractor import Extractor, portable
 from vidcap.features.precomputed import content_hash
@@ -128,7 +128,7 @@ def _assets_of(recipe: Recipe, name: str, state: Path, workspace: Path) -> Asset
             return bool(backbone_of(Extractor(settings, assets, recipe.decoder, recipe.precision)))
 
         key = digest([settings.kind, settings.backbone, assets.hash, version("torch")])
-        Memo(state / "weights.jsonl").remember(key, loads)
+        Memo(state / MEMO).remember(key, loads)
     return assets
 
 

@@ -17,7 +17,7 @@ from vidcap.models.training import train as fit
 from vidcap.progress import say
 from vidcap.recipes.settings import CATEGORY, Recipe, Training
 from vidcap.stages.corpus import Corpus
-from vidcap.storage import digest, publishing, write_json
+from vidcap.storage import publishing, write_json
 
 
 def train(name: str, recipe: Recipe, corpus_folder: Path, features: Path, state: Path, out: Path) -> None:
@@ -36,7 +36,7 @@ def train(name: str, recipe: Recipe, corpus_folder: Path, features: Path, state:
 
     training, validation = split("train"), split("val")
     known = sorted(set(filter(None, training.clips.categories))) if CATEGORY in design.inputs else []
-    seed = int(digest([recipe.seed, name])[:8], 16)
+    seed = recipe.seed_for(name)
     torch.manual_seed(seed)
     model = build_network(recipe, name, training.clips.shapes(design.inputs, settings.frames), known, corpus.vocabulary)
     if isinstance(model, Evaluator):

@@ -12,6 +12,7 @@ from vidcap.memo import Memo
 from vidcap.storage import MANIFEST, digest, files_under, is_published, link_or_copy, publishing
 
 BARE_WEIGHTS = "weights.safetensors"  # a checkpoint that came without its library's configuration
+MEMO = "weights.jsonl"  # in a state folder
 _KEPT = (".json", ".txt", ".model", ".safetensors")
 
 Family = Literal["timm", "open_clip", "googlenet", "c3d", "transformers"]
@@ -53,7 +54,7 @@ def model_files(folder: Path) -> dict[str, Path]:
 
 def find_weights(backbone: str, source: str | None, state: Path) -> Assets:
     """Download the backbone's own weights if need be, or take those at `source`: a folder, a checkpoint or a URL."""
-    memo = Memo(state / "weights.jsonl")
+    memo = Memo(state / MEMO)
     family = family_of(backbone)
     if source is None and family == "c3d":
         raise VidcapError("C3D's Sports-1M weights have no official download. Set `weights` to their file or URL.")

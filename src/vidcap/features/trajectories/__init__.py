@@ -4,15 +4,12 @@ from .bag import encode, fit_codebooks, sample
 from .engine import export, track
 from .spec import DESCRIPTOR_SIZE, DESCRIPTORS, INFO_SIZE, KINDS, RECORD_SIZE, Records
 
-VERSION = 1  # raise it whenever results change, so that cached features are rebuilt
-
 __all__ = [
     "DESCRIPTORS",
     "DESCRIPTOR_SIZE",
     "INFO_SIZE",
     "KINDS",
     "RECORD_SIZE",
-    "VERSION",
     "Records",
     "encode",
     "export",
