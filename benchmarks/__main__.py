@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 
 from benchmarks.harness import Options, run_measured
+from vidcap.hardware import has_cuda, tune_process
 
 PARTS = ("models", "scoring", "features", "trajectories", "interfaces", "scale")
 
@@ -23,6 +24,7 @@ if unknown := set(arguments.parts) - set(PARTS):
 
 if arguments.child:
     with tempfile.TemporaryDirectory() as scratch:
+        tune_process()  # as the command does; the baselines in this process gain from it too
         options = Options(arguments.size == ["large"], Path(scratch), arguments.peer)
         import_module(f"benchmarks.{arguments.parts[0]}").measure(options)
     sys.exit()
@@ -30,8 +32,6 @@ if arguments.child:
 failed = False
 for part in arguments.parts or PARTS:
     if part == "trajectories":
-        from vidcap.hardware import has_cuda
-
         flags = ["--device", "cuda" if has_cuda() else "cpu", *(["--data", arguments.data] if arguments.data else [])]
         commands = {part: [Path(__file__).with_name("trajectories.py"), *flags]}
     else:

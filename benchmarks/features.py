@@ -9,7 +9,9 @@ import pickle
 import subprocess
 import sys
 from collections import deque
+from collections.abc import Callable
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 import timm
@@ -24,17 +26,18 @@ from vidcap.data.video import Clip, check
 from vidcap.data.workers import results
 from vidcap.features.backbones.c3d import C3D
 from vidcap.features.backbones.weights import find_weights
-from vidcap.features.embedding import backbone_of
+from vidcap.features.embedding import backbone_of, batch_size, decoded
 from vidcap.features.extractor import Extractor, run_pass
 from vidcap.features.pyramid import REGIONS
 from vidcap.recipes.settings import Frames, Pyramid, Segments
 
-VIT = "vit_base_patch32_224"  # the image tower of CLIP ViT-B/32
+VIT_32, VIT_16 = "vit_base_patch32_224", "vit_base_patch16_224"  # the sizes of the default CLIP and SigLIP
 
 
 def measure(options: Options) -> None:
     device, dtype = hardware.device(), hardware.compute_type("auto")
     gpu = device.type == "cuda"
+    os.environ["XDG_CACHE_HOME"] = str(options.scratch)  # for the recordings of these random networks
     # Small is MSR-VTT's size and typical length. Large mixes sizes up to full HD, at a third of that length.
     sizes, frames = ([(1920, 1080), (720, 1280), (640, 360)], 150) if options.large else ([(320, 240)], 450)
     clips = [Clip(write_video(options.scratch / f"{at}.mp4", *size, frames, at)) for at, size in enumerate(sizes)]
@@ -46,40 +49,49 @@ def measure(options: Options) -> None:
     (seconds,) = fastest(lambda: deque(results(check, many), 0), repeats=2)
     show("decoding alone, as in validation", len(many) * frames, "frames", seconds)
 
-    cases = [  # a network, its feature, the clips, and for each clip the inputs, with their unit and number of frames
-        (timm.create_model(VIT), Frames, f"timm/{VIT}", many, 8, "frames", 1),
-        (
-            GoogLeNet(aux_logits=False, init_weights=False),
-            Pyramid,
-            "googlenet",
-            repeated(2),
-            frames // 30 * REGIONS,
-            "crops",
-            1,
-        ),
-        (C3D(), Segments, "c3d", repeated(1), frames // 16, "frames", 16),
+    cases = [  # a network, its feature, the clips, and the unit of its input
+        (timm.create_model(VIT_32), Frames(backbone=f"timm/{VIT_32}"), many, "frames"),
+        (timm.create_model(VIT_16), Frames(backbone=f"timm/{VIT_16}", frames=4), repeated(12), "frames"),
+        (GoogLeNet(aux_logits=False, init_weights=False), Pyramid(backbone="googlenet"), repeated(2), "crops"),
+        (C3D(), Segments(backbone="c3d"), repeated(2), "segments"),
     ]
-    for network, kind, name, chosen, inputs, unit, length in cases:
-        save_file(network.state_dict(), file := options.scratch / f"{kind.kind}.safetensors")
-        extractor = Extractor(kind(backbone=name), find_weights(name, str(file), options.scratch))
-        backbone = backbone_of(extractor)
-        batch = (512 if gpu else 32) // length
-        pixels = torch.randn(batch, *[length] * (length > 1), 224 // (1 + (length > 1)), backbone.side, 3)
-        pixels = pixels.to(device, dtype).movedim(-1, -3)
-        batches = max(1, len(chosen) * inputs // batch // 2)
+    for network, settings, chosen, unit in cases:
+        save_file(network.state_dict(), file := options.scratch / f"{Path(settings.backbone).name}.safetensors")
+        extractor = Extractor(settings, find_weights(settings.backbone, str(file), options.scratch))
+        _compare(extractor, chosen, unit, device, dtype)
+        if gpu:
+            _check_against_cpu(extractor, clips[-1])
+
+
+def _compare(extractor: Extractor, clips: list[Clip], unit: str, device: torch.device, dtype: torch.dtype) -> None:
+    backbone, gpu = backbone_of(extractor), device.type == "cuda"
+
+    def decode() -> int:
+        return sum(len(chunk) for chunks in decoded(extractor, clips) for chunk in chunks)
+
+    each = REGIONS if unit == "crops" else 1
+    inputs = decode() * each
+    # The bare network gets whichever batch suits it better: vidcap's, or a larger one.
+    sizes = {batch_size(extractor) * each, (512 if gpu else 32) // (backbone.frames or 1)}
+
+    def bare(size: int) -> tuple[Callable[[], None], int]:
+        pixels = torch.randn(size, *[backbone.frames] * bool(backbone.frames), backbone.side, backbone.side, 3)
+        pixels, batches = pixels.to(device, dtype).movedim(-1, -3), max(1, inputs // size // 2)
 
         @torch.inference_mode()
-        def bare(backbone=backbone, pixels=pixels, batches=batches) -> None:
+        def work() -> None:
             for _ in range(batches):
                 backbone.forward(pixels)
 
-        ours, theirs = fastest(
-            lambda group={"x": extractor}, chosen=chosen: dict(run_pass(group, chosen)), bare, repeats=2
-        )
-        theirs *= len(chosen) * inputs / (batches * batch)
-        show(f"{kind.kind} with {name}", len(chosen) * inputs * length, unit, ours, "bare network", theirs)
-        if gpu:
-            _check_against_cpu(extractor, clips[-1])
+        return work, size * batches
+
+    works, counts = zip(*map(bare, sizes), strict=True)
+    ours, decoding, *seconds = fastest(lambda: dict(run_pass({"x": extractor}, clips)), decode, *works)
+    network = min(time * inputs / count for time, count in zip(seconds, counts, strict=True))
+    show(f"{extractor.settings.kind} with {extractor.settings.backbone}", inputs, unit, ours, "bare network", network)
+    # On a CPU the decoders and the network share the cores. On a GPU they run side by side.
+    limit = max(network, decoding) if gpu else network + decoding
+    print(f"    decoders alone: {inputs / decoding:,.1f} {unit}/s; ratio to the limit of both: {limit / ours:.2f}")
 
 
 def _check_against_cpu(extractor: Extractor, clip: Clip) -> None:

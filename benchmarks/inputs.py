@@ -8,14 +8,19 @@ import numpy as np
 
 
 def write_video(path: Path, width: int, height: int, frames: int, seed: int) -> Path:
-    """A drifting texture at 30 frames a second, which costs about what real footage does to decode."""
+    """A grainy texture that turns and drifts, at 30 frames a second. Its bit rate, which decides the cost of
+    decoding, is that of web video: 340 kbit/s at 320x240 and 4 Mbit/s in full HD. Key frames are x264's default."""
     random = np.random.default_rng(seed)
     texture = cv2.resize(random.integers(0, 256, (height // 12, width // 12, 3), np.uint8), (width, height))
+    grain = random.integers(0, 12, (height + 16, width, 3), np.uint8)
     with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", 30, {"preset": "veryfast", "crf": "26"})
+        stream = container.add_stream("libx264", 30, {"preset": "veryfast"})
         stream.width, stream.height = width, height
+        stream.bit_rate = round(340_000 * (width * height / 76_800) ** 0.75)
         for number in range(frames):
-            pixels = np.roll(texture, (number, 2 * number), axis=(0, 1))
+            turn = cv2.getRotationMatrix2D((number, height / 2), number / 5, 1)
+            pixels = cv2.warpAffine(texture, turn, (width, height), borderMode=cv2.BORDER_REFLECT)
+            pixels = cv2.add(pixels, grain[random.integers(16) :][:height])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode())
     return path

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,17 +14,16 @@ from vidcap.bundle import Card
 from vidcap.data.captions import category_name
 from vidcap.data.video import Clip
 from vidcap.errors import ClipError, VidcapError, nearest
-from vidcap.features.embedding import backbone_of
 from vidcap.features.extractor import Arrays, Extractor, passes, run_pass
 from vidcap.features.precomputed import as_rows
-from vidcap.models.ensemble import Choice, Ensemble
-from vidcap.models.inputs import Clips
 from vidcap.models.vocabulary import Vocabulary
 from vidcap.recipes.job import DEFAULT_NAME
 from vidcap.recipes.settings import Precomputed
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+    from vidcap.models.ensemble import Choice
 
 Video = str | os.PathLike[str] | Clip
 
@@ -33,6 +33,8 @@ _CLIPS_AT_ONCE = {"cpu": 32, "cuda": 512}
 class Captioner:
     def __init__(self, folder: Path, extractors: Mapping[str, Extractor] | None = None, version: int | None = None):
         """Open a model folder. `extractors` stand in for those of one that does not yet hold its assets."""
+        from vidcap.models.ensemble import Ensemble
+
         self.version, folder = version, folder.absolute()
         self._card = card = Card.read(folder)
         self._extractors = {name: (extractors or card.extractors(folder))[name] for name in card.sizes}
@@ -47,19 +49,21 @@ class Captioner:
         """Load an alias or a version of a registered model, a `models:/` URI, or a model's folder."""
         # Imported by name, since it is above this module. It needs MLflow only for what is not a folder.
         folder, version = import_module("vidcap.tracking.locate").locate(str(model), workspace, name)
-        return cls(folder, version=version)
+        with ThreadPoolExecutor(1) as aside:  # while torch is imported, which is why this module puts that off
+            for extractor in Card.read(folder).extractors(folder.absolute()).values():
+                aside.submit(extractor.ready_a_worker)
+            return cls(folder, version=version)
 
     def warm_up(self) -> None:
         """Load every network and compile every kernel now, and not on first use."""
+        from vidcap.features.embedding import warm_up_network
+
         for name in (*self._card.recipe.members, "evaluator"):
             self.ensemble.network(name)
         for extractor in self._extractors.values():
-            if extractor.settings.kind == "trajectories":
-                from vidcap.features.motion import compile_kernels
-
-                compile_kernels(extractor)
-            elif extractor.assets:
-                backbone_of(extractor)
+            extractor.ready_a_worker()
+            if extractor.settings.kind != "trajectories" and extractor.assets:
+                warm_up_network(extractor)
 
     @property
     def categories(self) -> list[str]:
@@ -86,7 +90,7 @@ class Captioner:
         videos: Sequence[Video] = (),
         category: str | int | Sequence[str | int | None] | None = None,
         features: Mapping[str, Sequence["ArrayLike"]] | None = None,
-    ) -> Iterator[Choice | ClipError]:
+    ) -> Iterator["Choice | ClipError"]:
         """For each clip, its candidates with their scores, or the reason why it has none.
 
         `features` gives each clip's array of every precomputed feature that the model was trained on.
@@ -124,7 +128,9 @@ class Captioner:
         videos: Sequence[Video],
         given: Mapping[str, Sequence["ArrayLike"]],
         categories: Sequence[str | int | None],
-    ) -> Iterator[Choice | ClipError]:
+    ) -> Iterator["Choice | ClipError"]:
+        from vidcap.models.inputs import Clips
+
         arrays: dict[int, Arrays] = {}  # of the clips that are still good
         labels: dict[int, str | None] = {}
         errors: dict[int, ClipError] = {}

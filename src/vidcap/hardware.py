@@ -1,5 +1,6 @@
 """Which device and number type to compute with, and how to fit in its memory."""
 
+import ctypes
 import gc
 import os
 from collections.abc import Callable
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
 
 def cores() -> int:
     """The cores that this process may use. A pod sees all of its node's, so its quota counts too."""
@@ -28,9 +31,16 @@ def cores() -> int:
 
 
 @cache
-def collect_garbage_rarely() -> None:
-    """For vidcap's own processes. At its usual pace the collector takes 40% of importing torch, MLflow or DVC."""
+def tune_process() -> None:
+    """For vidcap's own processes; a program that imports it keeps its settings.
+
+    The collector would take a third of the time to import torch, MLflow or DVC. And glibc would hand freed
+    tensors back to the system, which then spends a seventh of a network's pass on page faults.
+    """
     gc.set_threshold(500_000, 20, 100)
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_TRIM_THRESHOLD, 512 * 2**20)
+        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)  # the most that it allows
 
 
 def has_cuda() -> bool:

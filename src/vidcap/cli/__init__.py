@@ -10,7 +10,7 @@ import click
 from vidcap.cli import caption, cluster, data, features, registry, run, servers
 from vidcap.cli.options import emit
 from vidcap.errors import VidcapError
-from vidcap.hardware import collect_garbage_rarely
+from vidcap.hardware import tune_process
 
 
 def _explained(error: Exception) -> str:
@@ -47,7 +47,7 @@ class _Commands(click.Group):
 @click.version_option(package_name="vidcap")
 def main() -> None:
     """Turn captioned videos into a registered model that captions new ones. Start with: vidcap run --demo"""
-    collect_garbage_rarely()
+    tune_process()
 
 
 for _command in (

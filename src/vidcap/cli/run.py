@@ -1,10 +1,8 @@
 """`vidcap run`, and the hidden command through which DVC runs each stage."""
 
-import atexit
 import os
 import shlex
 from pathlib import Path
-from threading import Event
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -88,11 +86,7 @@ def stage(name: str, item: str) -> None:
     """Run one stage of dvc.yaml in the current folder."""
     from vidcap.local.stage import run_one_stage
 
-    # A stage that has published its output skips Python's teardown, which takes a second once torch is loaded.
-    finished = Event()
-    atexit.register(lambda: finished.is_set() and os._exit(0))
     run_one_stage(name, item)
-    finished.set()
 
 
 def hand_over(message: str) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Protocol
@@ -81,6 +82,11 @@ def _open(clip: Clip, fit: Fit) -> "closing[Reader]":
     from vidcap.data.pyav_reader import PyAVReader
 
     return closing(PyAVReader(clip.path, fit.size))
+
+
+def import_decoder(_: None) -> None:
+    """A task for a worker that has none yet."""
+    import_module("vidcap.data.pyav_reader")
 
 
 def duration(clip: Clip) -> float:

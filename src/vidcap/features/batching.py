@@ -15,6 +15,9 @@ from torch import Tensor
 from vidcap import hardware
 from vidcap.errors import ClipError
 
+# Before the network runs. On a CPU it takes turns with the decoders: side by side, its threads wait for each other.
+_GATHERED_BYTES = {"cpu": 32 * 2**20, "cuda": 0}
+
 
 @dataclass
 class _Rows:
@@ -47,8 +50,9 @@ class _Batcher:
     def add(self, owner: _Rows, unit: np.ndarray) -> None:
         owner.sent += 1
         self._waiting.append((owner, unit))
-        while len(self._waiting) >= self._size.size:
-            self._size.run(self._launch)
+        if len(self._waiting) * unit.nbytes >= _GATHERED_BYTES[hardware.device().type]:
+            while len(self._waiting) >= self._size.size:
+                self._size.run(self._launch)
 
     def finish(self) -> None:
         while self._waiting:

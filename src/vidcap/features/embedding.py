@@ -1,7 +1,7 @@
 """The features that a pretrained network gives: frames, the pyramid, segments, and sentences."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -41,35 +41,62 @@ def backbone_of(extractor: Extractor) -> Backbone:
 
 def embed_clips(extractor: Extractor, clips: list[Clip]) -> Iterator[Arrays | ClipError]:
     """Each clip's rows, by variant."""
-    settings, backbone = extractor.settings, backbone_of(extractor)
-    device, dtype = hardware.device(), hardware.compute_type(extractor.precision)
-    mean, std = (255 * torch.tensor(values, device=device) for values in (backbone.mean, backbone.std))
-
-    def network(pixels: Tensor) -> Tensor:
-        images = torch.addcmul(-mean / std, pixels, 1 / std).to(dtype).movedim(-1, -3)
-        if isinstance(settings, Pyramid):
-            return pyramid.pool(backbone.forward(pyramid.regions(images, backbone.side)).float())
-        return backbone.forward(images)
-
-    task: FrameTask | SegmentTask
-    if isinstance(settings, Frames):
-        task, size = FrameTask(clips[0], backbone.fit, count=settings.frames), _IMAGES[device.type]
-    elif isinstance(settings, Pyramid):
-        side = pyramid.frame_side(backbone.side)
-        task = FrameTask(clips[0], Fit(stretch=(side, side)), fps=settings.fps)
-        size = _IMAGES[device.type] // pyramid.REGIONS
-    else:
-        assert isinstance(settings, Segments)
-        task = SegmentTask(clips[0], backbone.fit, backbone.frames, None if settings.spread else settings.length)
-        size = _VIDEO_FRAMES[device.type] // backbone.frames
-    decoded = streams(decode, (replace(task, clip=clip) for clip in clips))
-    for rows in run_batched(network, decoded, max(1, size), mean=not isinstance(settings, Frames)):
+    settings, size = extractor.settings, batch_size(extractor)
+    for rows in run_batched(_network(extractor), decoded(extractor, clips), size, not isinstance(settings, Frames)):
         if isinstance(rows, ClipError):
             yield rows
         elif isinstance(settings, Pyramid):
             yield {pooling: rows[:, index] for index, pooling in enumerate(pyramid.POOLINGS)}
         else:
             yield {"": rows}
+
+
+def warm_up_network(extractor: Extractor) -> None:
+    """Run it on a blank input, which loads its weights and readies its kernels."""
+    backbone = backbone_of(extractor)
+    side = pyramid.frame_side(backbone.side) if isinstance(extractor.settings, Pyramid) else backbone.side
+    blank = np.zeros((1, *[backbone.frames] * bool(backbone.frames), side, side, 3), np.uint8)
+    list(run_batched(_network(extractor), [[blank]], batch_size(extractor)))
+
+
+def _network(extractor: Extractor) -> Callable[[Tensor], Tensor]:
+    """From a batch of decoded pixels to its rows."""
+    backbone, dtype = backbone_of(extractor), hardware.compute_type(extractor.precision)
+    mean, std = (255 * torch.tensor(values, device=hardware.device()) for values in (backbone.mean, backbone.std))
+
+    def network(pixels: Tensor) -> Tensor:
+        images = torch.addcmul(-mean / std, pixels, 1 / std).to(dtype).movedim(-1, -3)
+        if isinstance(extractor.settings, Pyramid):
+            return pyramid.pool(backbone.forward(pyramid.regions(images, backbone.side)).float())
+        return backbone.forward(images)
+
+    return network
+
+
+def decoded(extractor: Extractor, clips: list[Clip]) -> Iterator[Iterable[np.ndarray]]:
+    """For each clip, chunks of the frames or segments that the network reads."""
+    settings, backbone = extractor.settings, backbone_of(extractor)
+    task: FrameTask | SegmentTask
+    if isinstance(settings, Frames):
+        task = FrameTask(clips[0], backbone.fit, count=settings.frames)
+    elif isinstance(settings, Pyramid):
+        side = pyramid.frame_side(backbone.side)
+        task = FrameTask(clips[0], Fit(stretch=(side, side)), fps=settings.fps)
+    else:
+        assert isinstance(settings, Segments)
+        task = SegmentTask(clips[0], backbone.fit, backbone.frames, None if settings.spread else settings.length)
+    return streams(decode, (replace(task, clip=clip) for clip in clips))
+
+
+def batch_size(extractor: Extractor) -> int:
+    """In frames, or in segments."""
+    settings, device = extractor.settings, hardware.device().type
+    if isinstance(settings, Frames):
+        # On a CPU, padding a lone clip's batch costs time, and 4 frames run about as fast as 8.
+        return min(_IMAGES[device], max(settings.frames, 4)) if device == "cpu" else _IMAGES[device]
+    if isinstance(settings, Pyramid):
+        return max(1, _IMAGES[device] // pyramid.REGIONS)
+    return max(1, _VIDEO_FRAMES[device] // backbone_of(extractor).frames)
 
 
 def text_embedder(extractor: Extractor) -> Callable[[Sequence[str]], np.ndarray] | None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from vidcap.data import video
 from vidcap.data.video import Clip
-from vidcap.data.workers import with_retry
+from vidcap.data.workers import results, with_retry
 from vidcap.errors import ClipError
 from vidcap.features.backbones.weights import Assets
 from vidcap.recipes.schema import to_plain
@@ -59,6 +59,15 @@ class Extractor:
         if isinstance(self.settings, Pyramid):
             return replace(self, settings=replace(self.settings, pooling="mean_mean")).key
         return self.key
+
+    def ready_a_worker(self) -> None:
+        """Start a worker, and have it import and compile what this feature needs."""
+        if isinstance(self.settings, Trajectories):
+            from vidcap.features.motion import compile_kernels
+
+            compile_kernels(self)
+        elif not isinstance(self.settings, Precomputed):
+            list(results(video.import_decoder, [None]))
 
 
 def passes(extractors: Mapping[str, Extractor]) -> list[dict[str, Extractor]]:

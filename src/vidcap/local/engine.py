@@ -19,11 +19,14 @@ from vidcap.progress import say
 from vidcap.recipes.job import Job
 from vidcap.recipes.schema import to_plain
 from vidcap.stages.layout import Layout
+from vidcap.stages.wiring import run_stage
 from vidcap.storage import read_json, replacing, write_json
 from vidcap.tracking.runs import end_run, open_run
 from vidcap.tracking.store import named_uri
 
 _NEARLY_FULL_BYTES = 64 * 2**20
+# The stages after these run every time and need MLflow, which this process imports while DVC works.
+_DVC_TARGETS, _LAST_STAGES = ("push", "ensemble"), ("register", "promote")
 _DVC_FILES = {
     ".dvc/config": "[core]\n    no_scm = true\n    check_update = false\n",
     ".dvcignore": "/*/\n!/outputs/\n.draft-*\n",
@@ -49,11 +52,15 @@ def run(job: Job, layout: Layout) -> dict[str, Any]:
         except BaseException:
             _stop(dvc)
             raise
-        if dvc.returncode:
-            reason = _failure(layout, dvc.returncode)
+        try:
+            if dvc.returncode:
+                raise VidcapError(_failure(layout, dvc.returncode))
+            for stage in _LAST_STAGES:
+                run_stage(layout, stage)
+        except Exception as error:
             with suppress(VidcapError, OSError):
-                end_run(layout.workspace, job.experiment, launch, "FAILED", reason)
-            raise VidcapError(reason)
+                end_run(layout.workspace, job.experiment, launch, "FAILED", str(error))
+            raise
         current.unlink()
         result: dict[str, Any] = read_json(layout.output("promote") / "result.json")
         return result
@@ -90,7 +97,7 @@ def _start_dvc(layout: Layout, launch: str, lock: int) -> "subprocess.Popen[str]
     if (uri := named_uri()) and uri.startswith("sqlite:///"):  # stages run in another folder
         environment["MLFLOW_TRACKING_URI"] = f"sqlite:///{Path(uri.removeprefix('sqlite:///')).absolute()}"
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "dvc", "repro"],
+        [sys.executable, "-P", "-m", "dvc", "repro", *_DVC_TARGETS],
         cwd=layout.workspace,
         env=environment,
         stdin=subprocess.DEVNULL,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vidcap.errors import VidcapError, nearest
 from vidcap.features.extractor import Extractor
-from vidcap.hardware import collect_garbage_rarely
+from vidcap.hardware import tune_process
 from vidcap.recipes.job import Job
 from vidcap.stages import extract
 from vidcap.stages.layout import Layout
@@ -44,7 +44,7 @@ def data_of(job: Job, layout: Layout) -> tuple[Path | None, list[Path]]:
 
 
 def extract_shard(layout: Layout, index: int, count: int) -> None:
-    collect_garbage_rarely()
+    tune_process()
     extractors = _extractors(Plan.read(layout.output("plan")), layout)
     extract.fill_share(extractors, layout.output("validate"), layout.state, index, count)
 
@@ -55,7 +55,7 @@ def _extractors(plan: Plan, layout: Layout) -> dict[str, Extractor]:
 
 def run_stage(layout: Layout, stage: str, item: str = "") -> None:
     """Run any stage after `plan`. Each is imported only here, as most need only one of torch, MLflow and DVC."""
-    collect_garbage_rarely()
+    tune_process()
     planned = Plan.read(layout.output("plan"))
     recipe, state, out = planned.job.recipe, layout.state, layout.output(stage, item)
     dataset, features, corpus_folder = layout.output("validate"), layout.output("extract"), layout.output("corpus")

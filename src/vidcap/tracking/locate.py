@@ -5,12 +5,12 @@ import re
 import shutil
 import tempfile
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
+from urllib.parse import unquote, urlsplit
 
 from vidcap.errors import VidcapError
 from vidcap.storage import default_workspace, is_published, read_json
 from vidcap.tracking.registry import Registry, registry
+from vidcap.tracking.store import look_up_locally
 
 BUNDLE = Path("artifacts", "model")  # within an MLflow model
 VERSION_FILE = "version.json"
@@ -26,7 +26,10 @@ def locate(model: str, workspace: str | Path | None, name: str) -> tuple[Path, i
         name, model = uri.groups()
     elif not re.fullmatch(r"@?[\w-]+", model):
         raise VidcapError(f"{model} is not a model's folder, nor an alias, a version or a models:/ URI.")
-    with registry(Path(workspace or default_workspace()), name) as models:
+    workspace = Path(workspace or default_workspace())
+    if (found := look_up_locally(workspace, name, model)) and (folder := _in_place(found[0])):
+        return folder, found[1]
+    with registry(workspace, name) as models:
         version = models.resolve(model)
         return fetch(models, version), version
 
@@ -41,9 +44,14 @@ def fetch(models: Registry, version: int) -> Path:
     from mlflow.artifacts import download_artifacts
 
     source = models.client.get_model_version_download_uri(models.name, str(version))
-    if urlsplit(source).scheme in ("", "file"):
-        return Path(url2pathname(urlsplit(source).path)) / BUNDLE
+    if in_place := _in_place(source):
+        return in_place
     folder = tempfile.mkdtemp(prefix="vidcap-model-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     uri = f"{source}/{BUNDLE.as_posix()}"
     return Path(download_artifacts(uri, dst_path=folder, tracking_uri=models.client.tracking_uri))
+
+
+def _in_place(source: str) -> Path | None:
+    parts = urlsplit(source)
+    return Path(unquote(parts.path)) / BUNDLE if parts.scheme in ("", "file") else None

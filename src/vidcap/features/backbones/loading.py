@@ -1,15 +1,91 @@
-"""Load a backbone onto the device, importing only its own library."""
+"""Load a backbone onto the device, from a recording of its pass if this machine has made one.
 
-from functools import lru_cache
+Importing timm, open_clip or transformers takes three times as long as importing torch, and they load text towers
+that captioning never uses. A recording gives the same values to the last bit, and is only a cache.
+"""
+
+import os
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cached_property, lru_cache
 from importlib import import_module
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
 
 from vidcap import hardware
-from vidcap.features.backbones.base import Backbone
+from vidcap.data.video import Fit
+from vidcap.features.backbones.base import Backbone, TextEncoder
+from vidcap.features.backbones.recording import Forward, Recording, record
 from vidcap.features.backbones.weights import Assets, family_of
+from vidcap.storage import digest, file_hash, read_json, write_json
+
+_LIBRARIES = ("torch", "torchvision", "timm", "open-clip-torch", "transformers")
 
 
 @lru_cache(maxsize=4)
 def load_backbone(name: str, weights: Assets, precision: str) -> Backbone:
-    family = import_module(f"{__package__}.{family_of(name)}")
-    backbone: Backbone = family.load(name, weights.folder, hardware.device(), hardware.compute_type(precision))
-    return backbone
+    return _Loader(name, weights, precision).backbone()
+
+
+class _Loader:
+    def __init__(self, name: str, weights: Assets, precision: str) -> None:
+        self._name, self._weights = name, weights
+        self._device, self._dtype = hardware.device(), hardware.compute_type(precision)
+        caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
+        key = digest([name, weights.hash, str(self._device), str(self._dtype), _software()])
+        self._cache = caches / "vidcap" / "backbones" / key[:32]
+        self._passes: dict[object, Forward] = {}
+
+    @cached_property
+    @torch.inference_mode(False)  # it may first be wanted during a pass
+    def _built(self) -> Backbone:
+        family = import_module(f"{__package__}.{family_of(self._name)}")
+        built: Backbone = family.load(self._name, self._weights.folder, self._device, self._dtype)
+        return built
+
+    def backbone(self) -> Backbone:
+        try:
+            facts = read_json(self._cache / "facts.json")
+        except OSError:
+            built = self._built
+            facts = {"fit": asdict(built.fit), "text": bool(built.text)}
+            facts |= {"mean": built.mean, "std": built.std, "frames": built.frames}
+            with suppress(OSError):
+                write_json(self._cache / "facts.json", facts)
+        fit = Fit(**facts["fit"] | {"stretch": tuple(facts["fit"]["stretch"] or ()) or None})
+        return Backbone(self._forward, **facts | {"fit": fit, "text": self._text if facts["text"] else None})
+
+    def _text(self) -> TextEncoder:
+        assert self._built.text
+        return self._built.text()
+
+    def _forward(self, pixels: Tensor) -> Tensor:
+        layout = pixels.shape, pixels.stride()
+        if layout not in self._passes:
+            self._passes[layout] = self._pass_for(pixels, self._cache / f"{digest(layout)[:16]}.safetensors")
+        return self._passes[layout](pixels)
+
+    def _pass_for(self, pixels: Tensor, file: Path) -> Forward:
+        if os.access(file, os.R_OK):
+            return self._built.forward if "_built" in vars(self) else Recording(file, self._stored())
+        with suppress(OSError):  # a cache that cannot be written only costs time
+            record(self._built.forward, pixels, self._stored(), file)
+        return self._built.forward
+
+    def _stored(self) -> dict[str, Tensor]:
+        """Mapped, so only what is used is read."""
+        files = sorted(self._weights.folder.glob("*.safetensors"))
+        return {f"{file.name}/{key}": tensor for file in files for key, tensor in load_file(file).items()}
+
+
+@lru_cache(maxsize=1)
+def _software() -> list[str]:
+    found = [file_hash(file) for file in sorted(Path(__file__).parent.glob("*.py"))]
+    for library in _LIBRARIES:
+        with suppress(PackageNotFoundError):
+            found.append(f"{library} {version(library)}")
+    return found
