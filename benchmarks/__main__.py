@@ -10,13 +10,14 @@ from pathlib import Path
 from benchmarks.harness import Options, run_measured
 from vidcap.hardware import has_cuda, tune_process
 
-PARTS = ("models", "scoring", "features", "trajectories", "interfaces", "scale")
+PARTS = ("models", "scoring", "features", "trajectories", "stages", "interfaces", "scale")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
 parser.add_argument("--size", choices=("small", "large"), action="append", help="default: both")
 parser.add_argument("--peer", type=Path, help="a checkout of ruotianluo/self-critical.pytorch")
 parser.add_argument("--data", type=Path, help="the folder of reference clips that benchmarks/trajectories.py takes")
+parser.add_argument("--captions", type=Path, action="append", default=[], help="an MSR-VTT file, for the large stages")
 parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
 arguments = parser.parse_args()
 if unknown := set(arguments.parts) - set(PARTS):
@@ -25,7 +26,7 @@ if unknown := set(arguments.parts) - set(PARTS):
 if arguments.child:
     with tempfile.TemporaryDirectory() as scratch:
         tune_process()  # as the command does; the baselines in this process gain from it too
-        options = Options(arguments.size == ["large"], Path(scratch), arguments.peer)
+        options = Options(arguments.size == ["large"], Path(scratch), arguments.peer, arguments.captions)
         import_module(f"benchmarks.{arguments.parts[0]}").measure(options)
     sys.exit()
 
@@ -36,6 +37,7 @@ for part in arguments.parts or PARTS:
         commands = {part: [Path(__file__).with_name("trajectories.py"), *flags]}
     else:
         child = ["-m", "benchmarks", part, "--child", *(["--peer", arguments.peer] if arguments.peer else [])]
+        child += [f"--captions={file}" for file in arguments.captions]
         commands = {f"{part}, {size}": [*child, "--size", size] for size in arguments.size or ("small", "large")}
     for title, command in commands.items():
         print(f"\n{title}", flush=True)

@@ -8,12 +8,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+VIDCAP = [sys.executable, "-m", "vidcap"]
+
 
 @dataclass(frozen=True)
 class Options:
     large: bool
     scratch: Path
     peer: Path | None
+    captions: list[Path]
 
 
 def fastest(*works: Callable[[], object], repeats: int = 3) -> list[float]:
@@ -48,3 +51,8 @@ def show(work: str, count: float, unit: str, seconds: float, baseline: str = "",
 
     versus = f"; {baseline} {pace(theirs)}; ratio {theirs / seconds:.2f}" if theirs else ""
     print(f"  {work}: {pace(seconds)}{versus}", flush=True)
+
+
+def show_stage(name: str, command: Sequence[object], cwd: Path | None = None) -> None:
+    seconds, megabytes = run_measured(command, cwd=cwd)
+    print(f"  {name}: {seconds:.1f} s, {megabytes:,.0f} MB", flush=True)

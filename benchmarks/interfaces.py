@@ -13,9 +13,8 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.request import urlopen
 
-from benchmarks.harness import Options, fastest, run_measured, show
+from benchmarks.harness import VIDCAP, Options, fastest, run_measured, show
 
-VIDCAP = [sys.executable, "-m", "vidcap"]
 DVC = [sys.executable, "-m", "dvc"]
 _LOAD = (
     "import sys, torch, safetensors.torch as s\n"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import Options, run_measured
+from benchmarks.harness import Options, show_stage
 from benchmarks.inputs import captions
 from vidcap.features.precomputed import save_arrays
 from vidcap.recipes.job import make_job
@@ -30,8 +30,7 @@ def measure(options: Options) -> None:
     wiring.start(job, Layout.of_workspace(folder), "scale")
     print(f"  {clips:,} clips of {ROWS} x {SIZE} numbers, with {clips * CAPTIONS_EACH:,} captions")
     for step in ("validate", "codebooks", "extract x", "corpus", "epoch"):
-        seconds, megabytes = run_measured([sys.executable, "-m", __name__, folder, *step.split()])
-        print(f"  {step}: {seconds:.1f} s, {megabytes:,.0f} MB", flush=True)
+        show_stage(step, [sys.executable, "-m", __name__, folder, *step.split()])
 
 
 def load_one_epoch(layout: Layout) -> None:

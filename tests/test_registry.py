@@ -16,7 +16,7 @@ from vidcap.tracking import promotion
 from vidcap.tracking.evaluation import Evaluation, compare_with
 from vidcap.tracking.registry import Registry, registry
 from vidcap.tracking.runs import end_run, open_run
-from vidcap.tracking.store import connected
+from vidcap.tracking.store import connected, look_up_locally
 
 
 @pytest.fixture(autouse=True)
@@ -190,3 +190,22 @@ def test_of_two_runs_that_finish_at_once_the_better_ends_as_champion(server, tmp
         assert better_promoted
         assert models.aliases() == {"champion": contenders["better"][0], "challenger": contenders["worse"][0]}
         assert models.line() == [1] * has_champion + [contenders["better"][0]]
+
+
+def test_reading_the_registrys_tables_agrees_with_mlflow(models, monkeypatch):
+    def asked(reference):
+        version = models.resolve(reference)
+        return models.client.get_model_version_download_uri(models.name, str(version)), version
+
+    for _ in range(3):
+        add(models, ())
+    models.crown([2])
+    models.set_alias("challenger", 3)
+    for reference in ("champion", "challenger", "1", "3"):
+        assert look_up_locally(models.workspace, models.name, reference) == asked(reference)
+    models.client.delete_model_version(models.name, "3")
+    for name, reference in [("another", "1"), *((models.name, each) for each in ("challenger", "3", "4", "9" * 30))]:
+        assert look_up_locally(models.workspace, name, reference) is None
+    assert look_up_locally(models.workspace / "absent", models.name, "1") is None
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///elsewhere.db")
+    assert look_up_locally(models.workspace, models.name, "champion") is None

@@ -3,6 +3,8 @@ import time
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from vidcap.data import workers
 from vidcap.errors import ClipError
 
@@ -45,3 +47,10 @@ def test_an_abandoned_stream_does_not_leak_into_the_next():
     firsts = [next(iter(stream)) for stream in workers.streams(count, [10**9] * 3)]
     assert firsts == [0, 0, 0]
     assert [list(stream) for stream in workers.streams(count, [3, 0, 50])] == [[0, 1, 2], [], list(range(50))]
+
+
+def test_arrays_of_any_layout_cross_whole_and_writable():
+    whole = np.random.default_rng(0).random((700, 900))
+    arrays = [whole, whole.T, whole[::3, ::2], whole[:0], np.arange(3, dtype=np.uint8)]
+    ((*crossed,),) = workers.results(tuple, [arrays])
+    assert all(np.array_equal(*pair) and pair[0].flags.writeable for pair in zip(crossed, arrays, strict=True))

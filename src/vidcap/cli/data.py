@@ -59,7 +59,7 @@ def score(predictions: Path, captions: tuple[str, ...], subset: bool, as_json: b
 
         clips = read_captions([Path(path) for path in captions])
         said = match_predictions(predictions, clips, subset)
-        scores = coco.score(list(said.values()), [clips[name].captions for name in said], meteor)
+        (scores,) = coco.score([list(said.values())], [clips[name].captions for name in said], meteor)
     if scores["METEOR"] is None:
         say(MISSING)
     if scores["CIDEr"] is None:

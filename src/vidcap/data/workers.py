@@ -6,6 +6,7 @@ spawn would run the caller's main script again.
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -13,12 +14,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
 from queue import Empty, Full, Queue, SimpleQueue
 from threading import Event
 from typing import Any, TypeVar
 
+from vidcap.data.channel import Channel
 from vidcap.errors import ClipError, VidcapError
 from vidcap.hardware import cores
 
@@ -26,11 +26,10 @@ Task = TypeVar("Task")
 Item = TypeVar("Item")
 
 DEADLINE_SECONDS = 120.0  # without a decoded frame; generous, because a first clip may compile kernels
-_ITEMS_AHEAD = 8
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 _ONE_THREAD["OPENCV_FOR_THREADS_NUM"] = "1"
 
-_parent: Connection | None = None
+_parent: Channel | None = None
 _last_beat = 0.0
 
 
@@ -50,10 +49,10 @@ def serve(descriptor: int) -> None:
     """A worker's life: run tasks until the parent closes the pipe or dies."""
     global _parent
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    _parent = Connection(descriptor)
+    _parent = Channel(socket.socket(fileno=descriptor))
     with suppress(EOFError, ConnectionError):
         while True:
-            function, task = _parent.recv()
+            function, task = _parent.receive()
             try:
                 result = function(task)
                 for item in result if isinstance(result, Iterator) else [result]:
@@ -67,7 +66,8 @@ def serve(descriptor: int) -> None:
 
 class _Worker:
     def __init__(self) -> None:
-        self.pipe, theirs = Pipe()
+        ours, theirs = socket.socketpair()
+        self.pipe = Channel(ours)
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({theirs.fileno()})"],
             pass_fds=[theirs.fileno()],
@@ -97,9 +97,9 @@ def _hire() -> _Worker:
 class _Stream:
     """One task's items, on their way from a worker through a relay thread to the caller."""
 
-    def __init__(self) -> None:
+    def __init__(self, items_ahead: int) -> None:
         self.abandoned = Event()
-        self._messages: Queue[tuple[str, Any]] = Queue(_ITEMS_AHEAD)
+        self._messages: Queue[tuple[str, Any]] = Queue(items_ahead)
 
     def __iter__(self) -> Iterator[Any]:
         while (message := self._messages.get())[0] == "item":
@@ -121,11 +121,11 @@ class _Stream:
             worker.pipe.send((function, task))
             heard = time.monotonic()
             while not self.abandoned.is_set():
-                if not worker.pipe.poll(0.2):
+                if not worker.pipe.ready(0.2):
                     if time.monotonic() - heard > DEADLINE_SECONDS:
                         return WorkerLost(f"decoding made no progress for {DEADLINE_SECONDS:.0f} seconds")
                     continue
-                kind, value = worker.pipe.recv()
+                kind, value = worker.pipe.receive()
                 if kind == "end":
                     _idle.put(worker)
                     worker = None
@@ -147,10 +147,12 @@ class _Stream:
         return None
 
 
-def streams(function: Callable[[Task], Any], tasks: Iterable[Task], tasks_ahead: int = 2) -> Iterator[Iterable[Any]]:
+def streams(
+    function: Callable[[Task], Any], tasks: Iterable[Task], tasks_ahead: int = 2, items_ahead: int = 8
+) -> Iterator[Iterable[Any]]:
     """For each task in order, the items that `function` yields. Reading them raises what it raised.
 
-    Each worker runs at most `tasks_ahead` tasks, and a few items, ahead of the caller, which bounds memory.
+    Each worker runs at most `tasks_ahead` tasks ahead of the caller, and `items_ahead` into each, which bounds memory.
     """
     pending: deque[_Stream] = deque()
     waiting = iter(tasks)
@@ -159,7 +161,7 @@ def streams(function: Callable[[Task], Any], tasks: Iterable[Task], tasks_ahead:
         try:
             while True:
                 for task in waiting:
-                    pending.append(_Stream())
+                    pending.append(_Stream(items_ahead))
                     relays.submit(pending[-1].relay, function, task)
                     if len(pending) >= workers * tasks_ahead:
                         break

@@ -23,6 +23,9 @@ T = TypeVar("T")
 
 Work = Callable[[Iterable[np.ndarray], str], T]  # frames, device
 
+# A GPU tracks faster than one worker decodes, so the workers must get through whole clips before their turn comes.
+_CHUNKS_AHEAD = 48  # about 200 MB a worker: 30 seconds at 320x240
+
 
 def over_frames(short_side: int, tasks: list[tuple[Work[T], Clip]]) -> Iterator[T | ClipError]:
     """Run each piece of work on its clip's frames, scaled down to the working size."""
@@ -30,7 +33,8 @@ def over_frames(short_side: int, tasks: list[tuple[Work[T], Clip]]) -> Iterator[
     if not hardware.has_cuda():
         yield from results(partial(_on_cpu, fit), tasks)
         return
-    for (work, _), chunks in zip(tasks, streams(decode, (FrameTask(clip, fit) for _, clip in tasks)), strict=True):
+    decoded = streams(decode, (FrameTask(clip, fit) for _, clip in tasks), tasks_ahead=1, items_ahead=_CHUNKS_AHEAD)
+    for (work, _), chunks in zip(tasks, decoded, strict=True):
         try:
             yield work(chain.from_iterable(chunks), "cuda")
         except ClipError as error:

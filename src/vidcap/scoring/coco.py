@@ -1,6 +1,7 @@
 """The scores that are reported, from pycocoevalcap's scorers, so that they compare with published ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from pycocoevalcap.bleu.bleu import Bleu
 from pycocoevalcap.cider.cider import Cider
@@ -12,12 +13,16 @@ from vidcap.scoring.meteor import Meteor
 Scores = dict[str, float | None]
 
 
-def score(captions: Sequence[str], references: Sequence[Sequence[str]], meteor: Meteor) -> Scores:
-    """One caption for each clip, against that clip's references. CIDEr weighs words by clip, so it needs two."""
-    said = {index: [" ".join(tokenize(caption))] for index, caption in enumerate(captions)}
+def score(systems: Iterable[Sequence[str]], references: Sequence[Sequence[str]], meteor: Meteor) -> Iterator[Scores]:
+    """Each system has one caption for each clip. CIDEr weighs words by clip, so it needs two clips."""
     truth = {index: [" ".join(tokenize(caption)) for caption in clip] for index, clip in enumerate(references)}
-    bleu = float(Bleu(4).compute_score(truth, said, verbose=0)[0][3])
-    rouge = float(Rouge().compute_score(truth, said)[0])
-    cider = float(Cider().compute_score(truth, said)[0]) if len(said) > 1 else None
-    meteors = meteor.score([line for (line,) in said.values()], list(truth.values()))
-    return {"BLEU-4": bleu, "METEOR": meteors[-1] if meteors else None, "ROUGE-L": rouge, "CIDEr": cider}
+    with ThreadPoolExecutor(1) as java:  # which works while Python does
+        for captions in systems:
+            lines = [" ".join(tokenize(caption)) for caption in captions]
+            pending = java.submit(meteor.score, lines, list(truth.values()))
+            said = {index: [line] for index, line in enumerate(lines)}
+            bleu = float(Bleu(4).compute_score(truth, said, verbose=0)[0][3])
+            rouge = float(Rouge().compute_score(truth, said)[0])
+            cider = float(Cider().compute_score(truth, said)[0]) if len(said) > 1 else None
+            meteors = pending.result()
+            yield {"BLEU-4": bleu, "METEOR": meteors[-1] if meteors else None, "ROUGE-L": rouge, "CIDEr": cider}

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.resources import files
+from threading import Thread
 from typing import Self
 
 from vidcap.errors import VidcapError
@@ -43,22 +44,27 @@ class Meteor:
         """The score of each tokenized sentence and, last, that of them all. None without Java."""
         if not self._process:
             return None
-        counts = [
-            self._ask(" ||| ".join(["SCORE", *clip, candidate]), 1)[0]
-            for candidate, clip in zip(candidates, references, strict=True)
-        ]
-        return [float(line) for line in self._ask(" ||| ".join(["EVAL", *counts]), len(counts) + 1)]
+        pairs = zip(candidates, references, strict=True)
+        counts = self._ask([" ||| ".join(["SCORE", *clip, candidate]) for candidate, clip in pairs], len(candidates))
+        return [float(line) for line in self._ask([" ||| ".join(["EVAL", *counts])], len(counts) + 1)]
 
-    def _ask(self, line: str, answers: int) -> list[str]:
+    def _ask(self, lines: list[str], answers: int) -> list[str]:
+        """All in one write, so that Java never waits for this process, which may be busy with other scores."""
         assert self._process and self._process.stdin and self._process.stdout
-        with suppress(BrokenPipeError):
-            self._process.stdin.write(line + "\n")
-            self._process.stdin.flush()
+        questions = self._process.stdin
+
+        def write() -> None:
+            with suppress(BrokenPipeError, ValueError):  # Java died, or was stopped
+                questions.write("\n".join([*lines, ""]))
+                questions.flush()
+
+        (writer := Thread(target=write, daemon=True)).start()
         reply = [self._process.stdout.readline().strip() for _ in range(answers)]
-        if not reply[-1][:1].isdigit():
+        writer.join()
+        if (wrong := next((line for line in reply if not line[:1].isdigit()), None)) is not None:
             self._log.seek(0)
             raise VidcapError(
-                f"Java failed while computing METEOR: {f'{reply[0]} {self._log.read(500)}'.strip() or 'no message'}\n"
+                f"Java failed while computing METEOR: {f'{wrong} {self._log.read(500)}'.strip() or 'no message'}\n"
                 "Mend the Java install (METEOR needs 2 GB), or take java off the PATH to score without METEOR."
             )
         return reply

@@ -53,7 +53,8 @@ def analyse(
         "arrays": {},
     }
 
-    truth = References.of_captions(references["val"])
+    truths = {split: References.of_captions(references[split]) for split in references if split in captions}
+    truth = truths["val"]
     ciders = truth.score_captions(captions["val"][ENSEMBLE]).cider
     ranked = np.argsort(-ciders, kind="stable").tolist()
     shown = min(_EXAMPLES, len(ranked) // 2)
@@ -63,9 +64,7 @@ def analyse(
         example["frames"] = strip if isinstance(strip, str) else None
     said = [words(choice.caption) for choice in choices]
     analysis = {
-        "intervals": {
-            split: _intervals(references[split], captions[split]) for split in references if split in captions
-        },
+        "intervals": {split: _intervals(each, captions[split]) for split, each in truths.items()},
         "oracle": _oracle(truth, choices),
         "baseline": {
             "caption": evaluation["baseline"],
@@ -93,8 +92,7 @@ def fixed_sentence(train: list[list[str]]) -> str:
     return sentence(max(common, key=lambda pair: truth.cider([pair[0]] * len(sample), everywhere).mean())[0])
 
 
-def _intervals(references: list[list[str]], systems: dict[str, list[str]]) -> dict[str, Any]:
-    truth = References.of_captions(references)
+def _intervals(truth: References, systems: dict[str, list[str]]) -> dict[str, Any]:
     scores = {system: truth.score_captions(captions) for system, captions in systems.items()}
     best = max((system for system in systems if system != ENSEMBLE), key=lambda system: scores[system].cider.mean())
     return {

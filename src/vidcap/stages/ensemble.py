@@ -58,8 +58,8 @@ def ensemble(
         captions = {split: _by_system(recipe, each) for split, each in choices.items()}
         with bar("scoring", sum(map(len, captions.values())), "system") as progress:
             for split, systems in captions.items():
-                for system, said in systems.items():
-                    scores.setdefault(split, {})[system] = coco.score(said, held_out[split][1], meteor)
+                for system, each in zip(systems, coco.score(systems.values(), held_out[split][1], meteor), strict=True):
+                    scores.setdefault(split, {})[system] = each
                     progress.update()
         if scores["val"][ENSEMBLE]["METEOR"] is None:
             say(MISSING)

@@ -13,6 +13,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
@@ -50,7 +51,7 @@ class _Loader:
     def backbone(self) -> Backbone:
         try:
             facts = read_json(self._cache / "facts.json")
-        except OSError:
+        except (OSError, ValueError):
             built = self._built
             facts = {"fit": asdict(built.fit), "text": bool(built.text)}
             facts |= {"mean": built.mean, "std": built.std, "frames": built.frames}
@@ -70,8 +71,10 @@ class _Loader:
         return self._passes[layout](pixels)
 
     def _pass_for(self, pixels: Tensor, file: Path) -> Forward:
-        if os.access(file, os.R_OK):
-            return self._built.forward if "_built" in vars(self) else Recording(file, self._stored())
+        with suppress(OSError, SafetensorError):
+            if "_built" in vars(self) and file.exists():
+                return self._built.forward
+            return Recording(file, self._stored())
         with suppress(OSError):  # a cache that cannot be written only costs time
             record(self._built.forward, pixels, self._stored(), file)
         return self._built.forward
