@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.nn.utils.rnn import pack_sequence
 
 from vidcap.models import lstm
-from vidcap.models.cross_entropy import cross_entropy
+from vidcap.models.cross_entropy import IGNORED, cross_entropy
 from vidcap.models.dropout import Dropout
 from vidcap.models.evaluator import Evaluator
 from vidcap.models.fluency import is_fluent
@@ -57,7 +57,8 @@ def log_probabilities(model, clip, sentences):
     width = max(map(len, sentences)) + 1
     padded = np.array([[*words, *[END] * (width - len(words))] for words in sentences])
     logits, answers, owners = model(context_of(model, repeated), padded)
-    return torch.zeros(len(sentences)).index_add(0, owners, logits.log_softmax(1).gather(1, answers[:, None])[:, 0])
+    losses = torch.nn.functional.cross_entropy(logits, answers, reduction="none")
+    return torch.zeros(len(sentences)).index_add(0, owners, -losses)
 
 
 @pytest.mark.parametrize("design", DESIGNS)
@@ -121,9 +122,9 @@ def test_the_recurrence_and_its_gradient_equal_torchs_lstm(lengths):
 def test_the_loss_and_its_gradient_equal_torchs(words, smoothing):
     torch.manual_seed(0)
     logits, answers = torch.randn(7, words).double().requires_grad_(), torch.randint(words, (7,))
-    weights = torch.randn(7).double()
+    weights, answers[2] = torch.randn(7).double(), IGNORED
     each = torch.nn.functional.cross_entropy(logits, answers, reduction="none", label_smoothing=smoothing)
-    ours, theirs = cross_entropy(logits, answers, weights, smoothing), (each * weights).mean()
+    ours, theirs = cross_entropy(logits, answers, weights, smoothing), (each * weights).sum() / 6
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(3 * loss, logits) for loss in (ours, theirs)), atol=1e-12, rtol=0)
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+IGNORED = -100  # an answer that does not count, as in torch's own loss
 _CPU_ELEMENTS = 2**17  # at a time, which stay in the cache
 
 
@@ -37,7 +38,7 @@ class _CrossEntropy(torch.autograd.Function):
 
 def cross_entropy(logits: Tensor, answers: Tensor, weights: Tensor | None = None, smoothing: float = 0.0) -> Tensor:
     """The mean over (tokens, words) logits of each token's loss, times its weight if it has one."""
-    exact = torch.promote_types(logits.dtype, torch.float32)
-    weights = torch.ones_like(answers, dtype=exact) if weights is None else weights
-    loss: Tensor = _CrossEntropy.apply(logits, answers, weights / len(answers), smoothing)
+    counted = (answers != IGNORED).to(torch.promote_types(logits.dtype, torch.float32))
+    shares = (counted if weights is None else counted * weights) / counted.sum()
+    loss: Tensor = _CrossEntropy.apply(logits, answers.clamp(min=0), shares, smoothing)
     return loss

@@ -8,11 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from vidcap.models import lstm
+from vidcap.models.cross_entropy import IGNORED
 from vidcap.models.dropout import Dropout
 from vidcap.models.inputs import Inputs, Shapes, joined
 from vidcap.models.vocabulary import END
 from vidcap.models.word_match import WordMatch
 from vidcap.recipes import settings
+
+# A batch's tokens are made up to a multiple of this. oneDNN compiles and keeps a kernel for each size that it meets.
+_TOKENS_STEP = 32
 
 
 @dataclass(frozen=True)
@@ -79,30 +83,30 @@ class Generator(nn.Module):
     def forward(
         self, context: Context, sentences: np.ndarray, of_clips: np.ndarray | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Predict each word of (sentences, places), and their END. Padding costs nothing.
+        """Predict each word of (sentences, places), and their END. Padding costs next to nothing.
 
-        There is one sentence for each clip of the context, unless `of_clips` says whose each is.
-        Returns the (tokens, words) logits, the (tokens,) right answers, and the sentence that each belongs to.
+        There is one sentence for each clip of the context, unless `of_clips` says whose each is. Returns the
+        (tokens, words) logits, the (tokens,) right answers, some of them IGNORED, and the sentence of each.
         """
-        lengths = (sentences != END).sum(axis=1) + 1
+        true_lengths = (sentences != END).sum(axis=1) + 1
+        lengths = true_lengths + (np.arange(len(sentences)) < -true_lengths.sum() % _TOKENS_STEP)
+        sentences = np.pad(sentences, ((0, 0), (0, 1)), constant_values=END)
         longest_first = np.argsort(-lengths, kind="stable")
         places, ranks = np.nonzero(np.arange(lengths.max())[:, None] < lengths[longest_first])
         owners, sizes = longest_first[ranks], np.bincount(places).tolist()
         before = np.where(places, sentences[owners, places - 1], END)
-        packed = np.stack([before, sentences[owners, places], owners, owners if of_clips is None else of_clips[owners]])
+        right = np.where(places < true_lengths[owners], sentences[owners, places], IGNORED)
+        packed = np.stack([before, right, owners, owners if of_clips is None else of_clips[owners]])
         previous, answers, owner, clips = torch.from_numpy(packed).to(self.output.weight.device, non_blocking=True)
         return self._predict(context, previous, clips, sizes), answers, owner
 
-    def padded(self, context: Context, sentences: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """As `forward`, but on the padding too, so that the work depends only on the shape of `sentences`.
-
-        Returns the logits, the right answers, and which of them are not padding.
-        """
+    def padded(self, context: Context, sentences: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits and answers of `forward`, with all the padding, so that the work depends only on the shape."""
         count, places = sentences.shape
         previous = nn.functional.pad(sentences.T[:-1], (0, 0, 1, 0), value=END).flatten()
         tokens = torch.arange(count * places, device=sentences.device)
-        logits = self._predict(context, previous, tokens % count, [count] * places)
-        return logits, sentences.T.flatten(), (previous != END) | (tokens < count)
+        answers = sentences.T.flatten().masked_fill((previous == END) & (tokens >= count), IGNORED)
+        return self._predict(context, previous, tokens % count, [count] * places), answers
 
     def _predict(self, context: Context, previous: Tensor, clips: Tensor, sizes: list[int]) -> Tensor:
         """Tokens go place by place, and place i has `sizes[i]` of them."""

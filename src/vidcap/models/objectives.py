@@ -84,8 +84,7 @@ def generator_task(
         return cross_entropy(*predict(model, training, indices), smoothing=settings.label_smoothing)
 
     def padded_loss(batch: Batch) -> Tensor:
-        logits, answers, counted = model.padded(model.context(batch), batch["_words"])
-        return cross_entropy(logits, answers, counted / counted.float().mean(), settings.label_smoothing)
+        return cross_entropy(*model.padded(model.context(batch), batch["_words"]), smoothing=settings.label_smoothing)
 
     return Task(label, len(train.sentences), training_loss, validate, Padded(training.padded, padded_loss))
 

@@ -26,9 +26,8 @@ class Optimizer:
     def step(self, gradients: list[Tensor]) -> None:
         """RMSprop is Adam without momentum, so its mean gradient is the gradient itself."""
         settings = self._settings
-        if settings.gradient_clip:
-            torch._foreach_clamp_min_(gradients, -settings.gradient_clip)
-            torch._foreach_clamp_max_(gradients, settings.gradient_clip)
+        for gradient in gradients if settings.gradient_clip else ():
+            gradient.clamp_(-settings.gradient_clip, settings.gradient_clip)
         self._steps += 1
         (torch._fused_adamw_ if self._adam else torch._fused_adam_)(
             self._parameters,
