@@ -47,7 +47,7 @@ def show(work: str, count: float, unit: str, seconds: float, baseline: str = "",
     """The ratio is of speeds: above 1, vidcap is the faster."""
 
     def pace(time: float) -> str:
-        return f"{count / time:,.1f} {unit}/s" if unit else f"{time:.2f} s"
+        return f"{count / time:,.{2 if count < 10 * time else 1}f} {unit}/s" if unit else f"{time:.2f} s"
 
     versus = f"; {baseline} {pace(theirs)}; ratio {theirs / seconds:.2f}" if theirs else ""
     print(f"  {work}: {pace(seconds)}{versus}", flush=True)

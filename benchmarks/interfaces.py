@@ -1,6 +1,7 @@
 """What a user waits for: the command, both engines, the Python API and the server.
 
-Small is the demo's own recipe; large is the demo's clips with the `clip` recipe, whose model is the size of a real one.
+Small is the demo. Large trains the default recipe briefly on the demo's clips, which gives a model with the real
+backbones, and captions clips of MSR-VTT's size, in full HD, and of ten minutes.
 """
 
 import os
@@ -8,14 +9,18 @@ import socket
 import subprocess
 import sys
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
 
-from benchmarks.harness import VIDCAP, Options, fastest, run_measured, show
+from benchmarks.harness import VIDCAP, Options, fastest, run_measured, show, show_stage
+from benchmarks.inputs import write_video
 
 DVC = [sys.executable, "-m", "dvc"]
+_OPEN_STORE = "import mlflow; mlflow.MlflowClient('sqlite:///mlflow.db').search_experiments()"
 _LOAD = (
     "import sys, torch, safetensors.torch as s\n"
     "[tensor.sum() for path in sys.argv[1:] for tensor in s.load_file(path).values()]"
@@ -23,43 +28,60 @@ _LOAD = (
 
 
 def measure(options: Options) -> None:
+    os.environ["XDG_CACHE_HOME"] = str(options.scratch)  # as on a machine that has run nothing yet
     workspace = options.scratch / "workspace"
-    recipe, overrides = (
-        ("clip", ["features.clip.frames=2", "training.max_epochs=4"]) if options.large else ("quick", [])
-    )
-    run = [*VIDCAP, "run", "--demo", "--recipe", recipe, "--workspace", workspace, *(f"--set={o}" for o in overrides)]
+    recipe = ["--recipe", "default", "--set", "training.max_epochs=4"] * options.large
+    run = [*VIDCAP, "run", "--demo", "--workspace", workspace, *recipe]
 
-    def versus(work: str, ours: list, baseline: str, theirs: list, cwd: Path | None = None) -> None:
-        seconds = fastest(lambda: run_measured(ours), lambda: run_measured(theirs, cwd=cwd), repeats=2)
-        show(work, 1, "", seconds[0], baseline, seconds[1])
-
-    versus("vidcap --help", [*VIDCAP, "--help"], "an empty Python", [sys.executable, "-c", ""])
-    show("a first run with DVC", 1, "", run_measured(run)[0])
-    versus("a rerun with nothing to do", run, "`dvc repro` there", [*DVC, "repro"], workspace)
-    (empty := options.scratch / "empty").mkdir()
-    (empty / "dvc.yaml").write_text("stages: {nothing: {cmd: 'true'}}")
-    run_measured([*DVC, "init", "--no-scm"], cwd=empty)
-    show("`dvc repro` of one empty stage", 1, "", *fastest(lambda: run_measured([*DVC, "repro"], cwd=empty)))
-
-    clip, (model,) = workspace / "demo" / "unseen.mp4", workspace.glob("mlartifacts/*/artifacts/model")
-    load = [sys.executable, "-c", _LOAD, *model.rglob("*.safetensors")]
-    caption = [*VIDCAP, "caption", clip, "--workspace", workspace, "--model", "1"]
-    versus("vidcap caption, one clip from cold", caption, "importing torch and reading the weights", load)
+    _versus("vidcap --help", [*VIDCAP, "--help"], {"an empty Python": ([sys.executable, "-c", ""], None)})
+    show_stage("a first run with DVC", run)
+    baselines = {
+        "`dvc repro` in that workspace": ([*DVC, "repro"], workspace),
+        "`dvc repro` of one empty stage": ([*DVC, "repro"], _empty_pipeline(options.scratch / "empty")),
+        "opening its MLflow store": ([sys.executable, "-c", _OPEN_STORE], workspace),
+    }
+    _versus("a rerun with nothing to do", run, baselines)
 
     clips = sorted((workspace / "demo" / "videos").iterdir())[:32]
-    _api(workspace, clips)
+    others = {}
+    if options.large:
+        clips = [write_video(options.scratch / f"{at}.mp4", 320, 240, 450, at) for at in range(16)]
+        others = {"5 s in full HD": (1920, 1080, 150), "10 minutes at 320x240": (320, 240, 18_000)}
+    (model,) = workspace.glob("mlartifacts/*/artifacts/model")
+    load = [sys.executable, "-c", _LOAD, *model.rglob("*.safetensors")]
+    caption = [*VIDCAP, "caption", clips[0], "--workspace", workspace, "--model", "1"]
+    show_stage("vidcap caption, the first time", caption)
+    _versus("vidcap caption, one clip from cold", caption, {"importing torch and reading the weights": (load, None)})
+
+    _api(workspace, clips, {name: write_video(options.scratch / f"{name}.mp4", *at, 0) for name, at in others.items()})
     _server(workspace, clips)
     if not options.large:
         _kubeflow(options.scratch)
 
 
-def _api(workspace: Path, clips: list[Path]) -> None:
+def _versus(work: str, ours: list, baselines: dict[str, tuple[list, Path | None]]) -> None:
+    """Each baseline is a command, and the folder to give it in."""
+    commands = [(ours, None), *baselines.values()]
+    seconds, *theirs = fastest(*(partial(run_measured, command, cwd=cwd) for command, cwd in commands), repeats=5)
+    for baseline, each in zip(baselines, theirs, strict=True):
+        show(work, 1, "", seconds, baseline, each)
+
+
+def _empty_pipeline(folder: Path) -> Path:
+    folder.mkdir()
+    (folder / "dvc.yaml").write_text("stages: {nothing: {cmd: 'true'}}")
+    run_measured([*DVC, "init", "--no-scm"], cwd=folder)
+    return folder
+
+
+def _api(workspace: Path, clips: list[Path], others: dict[str, Path]) -> None:
     from vidcap import Captioner
 
     captioner = Captioner.load(1, workspace)
-    one, many = fastest(lambda: captioner.caption(clips[:1]), lambda: captioner.caption(clips), repeats=2)
-    show("Captioner.caption, one clip", 1, "clips", one)
-    show(f"Captioner.caption, {len(clips)} clips", len(clips), "clips", many)
+    cases = {"one clip": clips[:1], f"{len(clips)} clips": clips} | {name: [clip] for name, clip in others.items()}
+    seconds = fastest(*(partial(captioner.caption, chosen) for chosen in cases.values()))
+    for (name, chosen), each in zip(cases.items(), seconds, strict=True):
+        show(f"Captioner.caption, {name}", len(chosen), "clips", each)
 
 
 def _server(workspace: Path, clips: list[Path]) -> None:
@@ -78,7 +100,7 @@ def _server(workspace: Path, clips: list[Path]) -> None:
                     post(clips[0])
                     break
                 time.sleep(0.2)
-            one, many = fastest(lambda: post(clips[0]), lambda: list(clients.map(post, clips)), repeats=2)
+            one, many = fastest(lambda: post(clips[0]), lambda: list(clients.map(post, clips)))
         finally:
             server.terminate()
     show("vidcap serve, one client", 1, "clips", one)
@@ -95,6 +117,7 @@ def _kubeflow(scratch: Path) -> None:
     from vidcap.pipelines.training import compile_pipeline
     from vidcap.recipes.job import make_job
 
+    warnings.simplefilter("ignore")  # that pods' settings mean nothing here
     (volume := scratch / "volume").mkdir()
     os.environ |= {"MLFLOW_TRACKING_URI": f"sqlite:///{scratch}/mlflow.db", "HF_HUB_CACHE": HF_HUB_CACHE}
     pipeline = components.load_component_from_text(

@@ -20,6 +20,7 @@ from vidcap.models.vocabulary import Sentences
 from vidcap.recipes import settings
 
 SIZE, WIDTH, BATCH, BEAM, STEPS = 2048, 512, 100, 5, 20
+SPLIT = 2990
 
 
 def measure(options: Options) -> None:
@@ -44,12 +45,13 @@ def measure(options: Options) -> None:
         peer = Namespace(**sizes, rnn_type="lstm", drop_prob_lm=0.5, vocab={})
         return getattr(import_module(f"captioning.models.{module}"), name)(peer).to(device)
 
+    epochs = iter(range(100))  # each makes other batches
     for precision in ("auto", "float32"):
         model = ours(depth=2)
         trainer = Trainer(
             model, generator_task("", model, settings.Training(), split, split), settings.Training(), precision
         )
-        works = [lambda trainer=trainer: trainer.epoch(0, 0)]
+        works = [lambda trainer=trainer: trainer.epoch(0, next(epochs))]
         if options.peer:
             works.append(_peer_epoch(theirs("ShowTellModel", "ShowTellModel", 2), on_device, sentences))
         seconds = fastest(*works)
@@ -66,6 +68,11 @@ def measure(options: Options) -> None:
     with torch.no_grad():
         seconds = fastest(*works, repeats=2)
     show(f"beam {BEAM}, {STEPS} steps, {words:,} words", BATCH, "clips", seconds[0], "peer", *seconds[1:])
+    if device.type == "cuda":  # as the pipeline searches a whole split
+        many = {"x": on_device[:SPLIT, None], "category": torch.full((SPLIT,), -1, device=device)}
+        with torch.no_grad():
+            seconds = fastest(lambda: beam_search(model, model.context(many), SPLIT, BEAM, STEPS - 1))
+        show(f"the same on {SPLIT:,} clips at once", SPLIT, "clips", *seconds)
 
 
 def _peer_epoch(model: torch.nn.Module, features: torch.Tensor, sentences: Sentences):

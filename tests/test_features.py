@@ -5,6 +5,8 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import load_file
 from support import invoke, invoke_json, write_video
@@ -14,6 +16,7 @@ from vidcap.data.demo import render
 from vidcap.data.video import Clip, Fit, read_frames, sample_frames
 from vidcap.errors import ClipError, VidcapError
 from vidcap.features import pyramid
+from vidcap.features.backbones.pooling import NonNegativeMaxPool
 from vidcap.features.backbones.weights import find_weights
 from vidcap.features.batching import run_batched
 from vidcap.features.embedding import backbone_of, embed_sentences
@@ -129,6 +132,15 @@ def test_googlenet_loads_torchvisions_layout_and_one_pass_gives_every_pooling(st
     for pooling, levels in zip(pyramid.POOLINGS, expected, strict=True):
         assert ours[pooling].shape == (1, 2048)
         torch.testing.assert_close(torch.tensor(ours[pooling][0]), torch.cat(levels), rtol=1e-3, atol=1e-3)
+
+
+@given(st.integers(2, 3), st.integers(1, 2), st.integers(0, 1), st.booleans(), st.integers(3, 9), st.integers(3, 9))
+def test_max_pooling_equals_torchs(size, stride, padding, ceil, height, width):
+    torch.manual_seed(0)
+    for dtype in (torch.float32, torch.bfloat16):
+        images = torch.randn(2, 3, height, width).to(dtype, memory_format=torch.channels_last).relu()
+        expected = nn.functional.max_pool2d(images, size, stride, padding, ceil_mode=ceil)
+        assert torch.equal(NonNegativeMaxPool(size, stride, padding, ceil)(images), expected)
 
 
 def c3d_layers():
