@@ -24,8 +24,9 @@ class Channel:
         buffers: list[pickle.PickleBuffer] = []
         body = pickle.dumps(value, 5, buffer_callback=buffers.append)
         head = pickle.dumps((body, [buffer.raw().nbytes for buffer in buffers]))
-        for part in (_SIZE.pack(len(head)) + head, *(buffer.raw() for buffer in buffers)):
-            self._socket.sendall(part)
+        self._socket.sendall(_SIZE.pack(len(head)) + head)
+        for buffer in buffers:
+            self._socket.sendall(buffer.raw())
 
     def receive(self) -> Any:
         """Raises EOFError once the other end is closed."""
