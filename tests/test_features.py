@@ -134,11 +134,9 @@ def test_googlenet_loads_torchvisions_layout_and_one_pass_gives_every_pooling(st
         torch.testing.assert_close(torch.tensor(ours[pooling][0]), torch.cat(levels), rtol=1e-3, atol=1e-3)
 
 
-@given(
-    st.sampled_from([(2, 0), (3, 0), (3, 1)]), st.integers(1, 2), st.booleans(), st.integers(3, 9), st.integers(3, 9)
-)
-def test_max_pooling_equals_torchs(window, stride, ceil, height, width):
-    size, padding = window
+@given(st.sampled_from([(2, 2, 0), (3, 2, 0), (3, 1, 1)]), st.booleans(), st.integers(3, 9), st.integers(3, 9))
+def test_max_pooling_equals_torchs(googlenets, ceil, height, width):
+    size, stride, padding = googlenets
     torch.manual_seed(0)
     for dtype in (torch.float32, torch.bfloat16):
         images = torch.randn(2, 3, height, width).to(dtype, memory_format=torch.channels_last).relu()

@@ -4,6 +4,7 @@ import sys
 from importlib.util import find_spec
 from itertools import product
 
+import av
 import numpy as np
 import pytest
 from support import frame_number, write_video
@@ -234,3 +235,21 @@ def test_sampling_skips_frames_and_changes_no_pixel(tmp_path, monkeypatch, name,
         expected, all_frames = decoded_while_sampling(monkeypatch, path, count, skipping=False)
         assert np.array_equal(frames, expected)
         assert (path, count) != (whole, 3) or decoded < most * all_frames
+
+
+def test_skipping_hides_no_damage(tmp_path, monkeypatch):
+    whole = write_video(tmp_path / "whole.mp4", 140, movflags="faststart").read_bytes()
+    with av.open(tmp_path / "whole.mp4") as container:
+        places = [packet.pos for packet in container.demux() if packet.size]
+
+    def damaged(packets):
+        data = bytearray(whole)
+        for place in packets:
+            data[place : place + 4] = b"\xff" * 4  # the length of its first unit
+        (path := tmp_path / f"{len(packets)}.mp4").write_bytes(data)
+        return path
+
+    glitch = damaged(places[51:52])
+    assert np.array_equal(*(decoded_while_sampling(monkeypatch, glitch, 4, each)[0] for each in (True, False)))
+    with pytest.raises(ClipError, match=r"damaged: 2\d of 141 packets"):
+        list(sample_frames(Clip(damaged(places[1::5])), Fit(), 2))

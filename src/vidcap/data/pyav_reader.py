@@ -32,7 +32,7 @@ class PyAVReader:
         self._reformatter = VideoReformatter()
         self._size: tuple[int, int] | None = None
         self._packets = self._undecodable = 0
-        self._may_skip = True
+        self._may_seek, self._may_skip = True, self._container.format in _EXACT_TIMES
         self._origin: float | None = None  # the first frame's time on the file's clock
         self._sought: float | None = None  # after a jump, the time that the next frame must not be past
         self.close = self._container.close
@@ -61,28 +61,33 @@ class PyAVReader:
         tick, timed = float(container.stream.time_base or 0), container.format != "avi"  # AVI has no display times
         margin = _SEEK_MARGINS.get(container.format) if container.declared else None
         start = end = sought = 0.0
+        given = -math.inf
         frames = self._decode(container.packets())
         while (frame := next(frames, None)) is not None:
-            stamp = frame.pts if timed else frame.dts
+            stamp, in_order = frame.pts if timed else frame.dts, True
             if self._origin is None:
                 self._origin = (stamp or 0) * tick
             elif stamp is not None and (self._sought is not None or stamp * tick - self._origin > start):
                 start = stamp * tick - self._origin
             else:
-                start = end
+                start, in_order = end, False
             if self._sought is not None and (stamp is None or start > self._sought):
                 break
             self._sought = None
+            if self._may_skip and self.wanted and (self._undecodable or frame.is_corrupt or not in_order):
+                yield from self._again(given, seeking=True)  # what was skipped matters after all
+                return
             end = start + (frame.duration * tick if frame.duration and timed else container.step)
-            limits.check_duration(start)
+            limits.check_duration(given := start)
             yield start, end, frame
-            if margin and self._may_skip and self.wanted - max(start, sought) > _SEEK_SECONDS:
+            if margin and self._may_seek and self.wanted - max(start, sought) > _SEEK_SECONDS:
                 sought = self._sought = self.wanted
                 frames = self._decode(container.packets_from(self._origin + sought - margin))
         if self._sought is not None:  # past the wanted frame, or at nothing: only reading it all can tell what is there
-            with closing(PyAVReader(self._path, self._size_for)) as again:
-                again._may_skip = False
-                yield from again._frames()
+            yield from self._again(given, seeking=False)
+            return
+        if self._may_skip and self.wanted and self._undecodable:
+            yield from self._again(given, seeking=True)
             return
         if self._origin is None:
             raise ClipError("no frame could be decoded")
@@ -90,10 +95,18 @@ class PyAVReader:
         if self._undecodable > max(1, _MAX_UNDECODABLE * self._packets):
             raise ClipError(f"damaged: {self._undecodable} of {self._packets} packets cannot be decoded")
 
+    def _again(self, after: float, seeking: bool) -> Iterator[tuple[float, float, av.VideoFrame]]:
+        """The frames after a time, from a new reader that decodes every packet that it reads."""
+        with closing(PyAVReader(self._path, self._size_for)) as again:
+            again._may_seek, again._may_skip = seeking, False
+            for timed in again._frames():
+                if timed[0] > after:
+                    yield timed
+                again.wanted = self.wanted
+
     def _decode(self, packets: Iterator[av.Packet]) -> Iterator[av.VideoFrame]:
         stream, counted = self._container.stream, self._counted(packets)
-        skips = self._may_skip and self._container.format in _EXACT_TIMES
-        for packet in needed(counted, stream.codec_context, self._wanted_ticks) if skips else counted:
+        for packet in needed(counted, stream.codec_context, self._wanted_ticks) if self._may_skip else counted:
             if packet is None:
                 self._sought = self.wanted
                 continue

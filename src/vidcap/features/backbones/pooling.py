@@ -7,7 +7,7 @@ from torch import Tensor, nn
 class NonNegativeMaxPool(nn.Module):
     def __init__(self, size: int, stride: int, padding: int, ceil: bool) -> None:
         super().__init__()
-        assert 2 * padding < size  # so that window i holds pixel i * stride
+        assert not padding or (stride == 1 and 2 * padding < size)  # so that window i holds pixel i * stride
         self.size, self.stride, self.padding, self.ceil = size, stride, padding, ceil
 
     def forward(self, images: Tensor) -> Tensor:
