@@ -2,6 +2,7 @@ import os
 import time
 from functools import partial
 from pathlib import Path
+from queue import SimpleQueue
 
 import numpy as np
 
@@ -54,3 +55,13 @@ def test_arrays_of_any_layout_cross_whole_and_writable():
     arrays = [whole, whole.T, whole[::3, ::2], whole[:0], np.arange(3, dtype=np.uint8)]
     ((*crossed,),) = workers.results(tuple, [arrays])
     assert all(np.array_equal(*pair) and pair[0].flags.writeable for pair in zip(crossed, arrays, strict=True))
+
+
+def test_workers_run_this_vidcap_though_another_is_first_on_the_path(tmp_path, monkeypatch):
+    """As after MLflow has loaded a model of another release."""
+    (tmp_path / "vidcap").mkdir()
+    (tmp_path / "vidcap" / "__init__.py").write_text("raise SystemExit")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(workers, "_idle", SimpleQueue())
+    assert list(workers.results(abs, [-1])) == [1]
+    workers._idle.get().stop()

@@ -34,7 +34,7 @@ class Channel:
         return pickle.loads(body, buffers=[self._read(size) for size in sizes])
 
     def ready(self, seconds: float) -> bool:
-        with selectors.PollSelector() as selector:
+        with selectors.DefaultSelector() as selector:
             selector.register(self._socket, selectors.EVENT_READ)
             return bool(selector.select(seconds))
 

@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from queue import Empty, Full, Queue, SimpleQueue
 from threading import Event
 from typing import Any, TypeVar
@@ -26,6 +27,9 @@ Task = TypeVar("Task")
 Item = TypeVar("Item")
 
 DEADLINE_SECONDS = 120.0  # without a decoded frame; generous, because a first clip may compile kernels
+_HOME = str(
+    Path(__file__).parents[2]
+)  # workers must run this vidcap, though MLflow puts a model's own first on the path
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 _ONE_THREAD["OPENCV_FOR_THREADS_NUM"] = "1"
 
@@ -73,7 +77,7 @@ class _Worker:
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
-            env={**os.environ, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(sys.path)},
+            env={**os.environ, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join([_HOME, *sys.path])},
         )
         theirs.close()
 
