@@ -16,7 +16,7 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc_
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
 parser.add_argument("--size", choices=("small", "large"), action="append", help="default: both")
 parser.add_argument("--peer", type=Path, help="a checkout of ruotianluo/self-critical.pytorch")
-parser.add_argument("--data", type=Path, help="the folder of reference clips that benchmarks/trajectories.py takes")
+parser.add_argument("--data", type=Path, help="real clips: trajectories/, weizmann/videos/ and msvd/videos/")
 parser.add_argument("--captions", type=Path, action="append", default=[], help="an MSR-VTT file, for the large stages")
 parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
 arguments = parser.parse_args()
@@ -26,18 +26,20 @@ if unknown := set(arguments.parts) - set(PARTS):
 if arguments.child:
     with tempfile.TemporaryDirectory() as scratch:
         tune_process()  # as the command does; the baselines in this process gain from it too
-        options = Options(arguments.size == ["large"], Path(scratch), arguments.peer, arguments.captions)
+        options = Options(
+            arguments.size == ["large"], Path(scratch), arguments.peer, arguments.data, arguments.captions
+        )
         import_module(f"benchmarks.{arguments.parts[0]}").measure(options)
     sys.exit()
 
-failed = False
+failed, data = False, ["--data", arguments.data] if arguments.data else []
 for part in arguments.parts or PARTS:
     if part == "trajectories":
-        flags = ["--device", "cuda" if has_cuda() else "cpu", *(["--data", arguments.data] if arguments.data else [])]
+        flags = ["--device", "cuda" if has_cuda() else "cpu", *data]
         commands = {part: [Path(__file__).with_name("trajectories.py"), *flags]}
     else:
         child = ["-m", "benchmarks", part, "--child", *(["--peer", arguments.peer] if arguments.peer else [])]
-        child += [f"--captions={file}" for file in arguments.captions]
+        child += [*data, *(f"--captions={file}" for file in arguments.captions)]
         commands = {f"{part}, {size}": [*child, "--size", size] for size in arguments.size or ("small", "large")}
     for title, command in commands.items():
         print(f"\n{title}", flush=True)

@@ -1,4 +1,4 @@
-"""Frame, pyramid and segment features from files, beside the bare network on tensors that are already in memory.
+"""Features from files, as the pipeline extracts them, beside the bare network on tensors that are already in memory.
 
 The weights are random, which changes no timing, so this needs no download. On a GPU it also checks the values
 against the CPU's.
@@ -25,11 +25,13 @@ from vidcap import hardware
 from vidcap.data.video import Clip, check
 from vidcap.data.workers import results
 from vidcap.features.backbones.c3d import C3D
-from vidcap.features.backbones.weights import find_weights
+from vidcap.features.backbones.weights import Assets, find_weights
+from vidcap.features.codebooks import CODEBOOKS
 from vidcap.features.embedding import backbone_of, batch_size, decoded
 from vidcap.features.extractor import Extractor, run_pass
 from vidcap.features.pyramid import REGIONS
-from vidcap.recipes.settings import Frames, Pyramid, Segments
+from vidcap.features.trajectories import DESCRIPTOR_SIZE, DESCRIPTORS, KINDS
+from vidcap.recipes.settings import Frames, Pyramid, Segments, Trajectories
 
 VIT_32, VIT_16 = "vit_base_patch32_224", "vit_base_patch16_224"  # the sizes of the default CLIP and SigLIP
 
@@ -61,6 +63,22 @@ def measure(options: Options) -> None:
         _compare(extractor, chosen, unit, device, dtype)
         if gpu:
             _check_against_cpu(extractor, clips[-1])
+    if options.data and not options.large:
+        real = [Clip(path) for path in sorted((options.data / "msvd" / "videos").iterdir())]
+        _trajectories("MSVD's clips", real * (10 if gpu else 1), options.scratch)
+    else:
+        _trajectories("clips in which everything moves", repeated(2), options.scratch)
+
+
+def _trajectories(title: str, clips: list[Clip], scratch: Path) -> None:
+    words = np.random.default_rng(0).random((1000, DESCRIPTOR_SIZE), np.float32) / 3
+    save_file({name: torch.tensor(words[:, at]) for name, at in DESCRIPTORS.items()}, scratch / CODEBOOKS)
+    both = {kind: Extractor(Trajectories(improved=kind == "idt"), Assets(scratch, "random")) for kind in KINDS}
+    dict(run_pass(both, clips[:2]))  # which compiles
+    frames = sum(verdict["frames"] for verdict in results(check, clips))
+    for group in ({"dt": both["dt"]}, both):
+        seconds = fastest(lambda group=group: dict(run_pass(group, clips)), repeats=1)
+        show(f"{' and '.join(group)}, on {title}", frames, "frames", *seconds)
 
 
 def _compare(extractor: Extractor, clips: list[Clip], unit: str, device: torch.device, dtype: torch.dtype) -> None:

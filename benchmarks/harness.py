@@ -16,6 +16,7 @@ class Options:
     large: bool
     scratch: Path
     peer: Path | None
+    data: Path | None
     captions: list[Path]
 
 

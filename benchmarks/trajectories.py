@@ -31,8 +31,8 @@ from vidcap.features.trajectories import DESCRIPTORS, INFO_SIZE, KINDS
 CLIPS = ("cockatoo", "plant", "bunny")
 HISTOGRAMS = ("hog", "hof", "mbhx", "mbhy")
 WORDS = 1000
-MAX_YARDSTICKS: dict[Sequence[str], float] = {("dt",): 1.7, ("idt",): 3.4}
-MIN_H100_RATE = {("dt",): 3000, KINDS: 2000}  # frames/s
+MAX_YARDSTICKS: dict[Sequence[str], float] = {("dt",): 3.4 / 4, ("idt",): 6.8 / 4}  # on the reference clips
+MIN_H100_RATE = {("dt",): 5000, KINDS: 3000}  # frames/s
 MIXED_SIZES = ((240, 426), (240, 360), (426, 240), (240, 294), (180, 320), (240, 400))
 
 Line = tuple[str, bool]  # a finding, and whether it is acceptable
@@ -189,7 +189,7 @@ def core(args: argparse.Namespace) -> Iterator[Line]:
     yield f"yardstick on the {'reference' if args.data else 'generated'} clips: {frames / unit:.0f} frames/s", True
     for (kinds, encoded), spent in zip(cases, seconds, strict=True):
         text = f"{'+'.join(kinds)}{', encoded' * encoded}: {spent / unit:.2f} yardsticks, {frames / spent:.0f} frames/s"
-        yield text, encoded or spent / unit <= MAX_YARDSTICKS.get(kinds, np.inf)
+        yield text, encoded or not args.data or spent / unit <= MAX_YARDSTICKS.get(kinds, np.inf)
 
 
 def decoded(args: argparse.Namespace) -> Iterator[Line]:
