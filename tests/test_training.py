@@ -1,5 +1,6 @@
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from vidcap import hardware
 from vidcap.errors import VidcapError
-from vidcap.models import training
+from vidcap.models import cuda_graphs, training
 from vidcap.models.cuda_graphs import rounded_up
 from vidcap.models.evaluator import Evaluator
 from vidcap.models.generator import Generator
@@ -154,6 +155,31 @@ def test_a_step_recorded_on_one_padded_batch_gives_the_gradients_of_another(desi
     expected = trainer._with_gradients(trainer.task.loss(second))
     with torch.no_grad():
         torch.testing.assert_close(recorded(on_device(trainer.task.padded.batch(second))), expected)
+
+
+def test_the_graphs_of_several_shapes_replay_each_batch(monkeypatch):
+    """With `make_fx` in the place of CUDA's capture, all of the path but its few CUDA calls runs on a CPU."""
+
+    def capture(self, step, inputs):
+        recorded, outputs = make_fx(lambda batch: step(batch))(inputs), step(inputs)
+        replay = torch.no_grad()(lambda: torch._foreach_copy_(outputs, recorded(inputs)))
+        shapes.append(inputs["_words"].shape)
+        return inputs, SimpleNamespace(replay=replay), outputs
+
+    def losses():
+        trainer = trainer_of(DESIGNS[1], replace(STEADY, batch=5, optimizer="adamw", rate=0.01))
+        return [trainer.epoch(0, epoch) for epoch in range(3)]
+
+    if torch.cuda.is_available():
+        pytest.skip("the next test uses real graphs")
+    expected, shapes = losses(), []
+    monkeypatch.setattr(cuda_graphs, "wanted", lambda: True)
+    monkeypatch.setattr(cuda_graphs.Graphs, "_capture", capture)
+    for name in ("Stream", "graph_pool_handle"):
+        monkeypatch.setattr(torch.cuda, name, lambda: None)
+    for name in ("cuda", "pin_memory"):
+        monkeypatch.setattr(torch.Tensor, name, lambda tensor: tensor.clone())
+    assert losses() == pytest.approx(expected, rel=1e-4) and shapes == [(5, 4), (4, 4)]
 
 
 def on_device(batch):

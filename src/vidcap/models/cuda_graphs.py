@@ -26,31 +26,33 @@ def rounded_up(length: int) -> int:
 
 
 class Graphs:
-    """`step` must change nothing, read no value on the host, and take its course from the batch's shapes alone."""
+    """Those of one step. It is passed in each time: held here, it would make a cycle that outlives its trainer."""
 
-    def __init__(self, step: Step) -> None:
-        self._step = step
+    def __init__(self) -> None:
         self._graphs: dict[Any, tuple[Batch, torch.cuda.CUDAGraph, list[Tensor]]] = {}
         self._stream, self._pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
 
-    def __call__(self, batch: Batch) -> list[Tensor]:
-        """`batch` is on the host. All graphs share their memory, so the results last only until the next call."""
+    def run(self, step: Step, batch: Batch) -> list[Tensor]:
+        """`step` must change nothing, read no value on the host, and take its course from the batch's shapes alone.
+
+        `batch` is on the host. All graphs share their memory, so the results last only until the next call.
+        """
         shapes = tuple(tensor.shape for tensor in batch.values())
         if shapes not in self._graphs:
-            self._graphs[shapes] = self._capture({name: tensor.cuda() for name, tensor in batch.items()})
+            self._graphs[shapes] = self._capture(step, {name: tensor.cuda() for name, tensor in batch.items()})
         inputs, graph, outputs = self._graphs[shapes]
         for name, tensor in batch.items():
             inputs[name].copy_(tensor.pin_memory(), non_blocking=True)
         graph.replay()
         return outputs
 
-    def _capture(self, inputs: Batch) -> tuple[Batch, torch.cuda.CUDAGraph, list[Tensor]]:
+    def _capture(self, step: Step, inputs: Batch) -> tuple[Batch, torch.cuda.CUDAGraph, list[Tensor]]:
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
             for _ in range(_WARM_UPS):
-                self._step(inputs)
+                step(inputs)
         torch.cuda.current_stream().wait_stream(self._stream)
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, self._pool, self._stream):
-            outputs = self._step(inputs)
+            outputs = step(inputs)
         return inputs, graph, outputs

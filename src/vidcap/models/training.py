@@ -94,7 +94,7 @@ class Trainer:
         dtype = hardware.compute_type(precision)
         self.autocast = partial(torch.autocast, hardware.device().type, dtype, enabled=dtype != torch.float32)
         self.part = hardware.BatchSize(settings.batch)
-        self._graphs = cuda_graphs.Graphs(self.padded_step) if task.padded and cuda_graphs.wanted() else None
+        self._graphs = cuda_graphs.Graphs() if task.padded and cuda_graphs.wanted() else None
 
     def epoch(self, seed: int, number: int) -> float:
         """One pass over the examples. Its randomness depends only on the seed and its number."""
@@ -118,7 +118,7 @@ class Trainer:
         if size < len(batch):
             self._graphs = None  # and with them, their memory
         if self._graphs and self.task.padded:
-            return self._graphs(self.task.padded.batch(batch))
+            return self._graphs.run(self.padded_step, self.task.padded.batch(batch))
         sums: list[Tensor] = []
         for start in range(0, len(batch), size):
             part = batch[start : start + size]
