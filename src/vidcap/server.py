@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -29,6 +30,9 @@ class _Batches:
         self._captioner, self._max_bytes = captioner, max_bytes
         self._waiting: list[tuple[Row, asyncio.Future[Row]]] = []
         self._worker: asyncio.Task[None] | None = None
+        # One thread does all of torch's work. Each would get its own team of OpenMP threads, which slows them all.
+        self._thread = ThreadPoolExecutor(1)
+        self._thread.submit(captioner.warm_up).result()
 
     async def caption(self, rows: list[Row]) -> list[Row]:
         answers = [asyncio.get_running_loop().create_future() for _ in rows]
@@ -42,7 +46,9 @@ class _Batches:
             self._waiting = []
             rows = [row for row, _ in batch]
             try:
-                results = await asyncio.to_thread(caption_rows, self._captioner, rows, self._max_bytes)
+                results = await asyncio.wrap_future(
+                    self._thread.submit(caption_rows, self._captioner, rows, self._max_bytes)
+                )
             except Exception as error:  # each caller hears of it, and the server goes on
                 results = [error] * len(batch)  # type: ignore[list-item]
             for (_, answer), result in zip(batch, results, strict=True):
