@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from pathlib import Path
 from queue import Empty, Full, Queue, SimpleQueue
 from threading import Event
@@ -27,9 +28,6 @@ Task = TypeVar("Task")
 Item = TypeVar("Item")
 
 DEADLINE_SECONDS = 120.0  # without a decoded frame; generous, because a first clip may compile kernels
-_HOME = str(
-    Path(__file__).parents[2]
-)  # workers must run this vidcap, though MLflow puts a model's own first on the path
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 _ONE_THREAD["OPENCV_FOR_THREADS_NUM"] = "1"
 
@@ -68,6 +66,13 @@ def serve(descriptor: int) -> None:
                 _parent.send(("end", WorkerLost(f"its worker failed with {type(error).__name__}: {error}")))
 
 
+def _import_path() -> list[str]:
+    """Workers must run this very vidcap, though MLflow puts each loaded model's own first on the path."""
+    ours, first = Path(__file__).parents[1], PathFinder.find_spec("vidcap")
+    shadowed = first and first.origin and Path(first.origin).parent != ours
+    return [str(ours.parent), *sys.path] if shadowed else sys.path
+
+
 class _Worker:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
@@ -77,7 +82,7 @@ class _Worker:
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
-            env={**os.environ, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join([_HOME, *sys.path])},
+            env={**os.environ, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(_import_path())},
         )
         theirs.close()
 
