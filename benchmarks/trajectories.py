@@ -31,7 +31,7 @@ from vidcap.features.trajectories import DESCRIPTORS, INFO_SIZE, KINDS
 CLIPS = ("cockatoo", "plant", "bunny")
 HISTOGRAMS = ("hog", "hof", "mbhx", "mbhy")
 WORDS = 1000
-MAX_YARDSTICKS: dict[Sequence[str], float] = {("dt",): 3.4 / 4, ("idt",): 6.8 / 4}  # on the reference clips
+AUTHORS_YARDSTICKS: dict[Sequence[str], float] = {("dt",): 3.4, ("idt",): 6.8}
 MIN_H100_RATE = {("dt",): 5000, KINDS: 3000}  # frames/s
 MIXED_SIZES = ((240, 426), (240, 360), (426, 240), (240, 294), (180, 320), (240, 400))
 
@@ -186,10 +186,11 @@ def core(args: argparse.Namespace) -> Iterator[Line]:
     jobs: list[Callable[[], None]] = [yardstick, *(partial(work, *case) for case in cases)]
     unit, *seconds = np.min([[timed(job, time.process_time) for job in jobs] for _ in range(3)], 0)
     frames = sum(map(len, clips))
+    least_gain = 4 if args.data else 2  # in the generated clip nearly every track survives, which costs more
     yield f"yardstick on the {'reference' if args.data else 'generated'} clips: {frames / unit:.0f} frames/s", True
     for (kinds, encoded), spent in zip(cases, seconds, strict=True):
         text = f"{'+'.join(kinds)}{', encoded' * encoded}: {spent / unit:.2f} yardsticks, {frames / spent:.0f} frames/s"
-        yield text, encoded or not args.data or spent / unit <= MAX_YARDSTICKS.get(kinds, np.inf)
+        yield text, encoded or spent / unit <= AUTHORS_YARDSTICKS.get(kinds, np.inf) / least_gain
 
 
 def decoded(args: argparse.Namespace) -> Iterator[Line]:
