@@ -21,6 +21,7 @@ from torchvision.models import GoogLeNet
 
 from benchmarks.harness import Options, fastest, show
 from benchmarks.inputs import write_video
+from benchmarks.trajectories import random_codebooks
 from vidcap import hardware
 from vidcap.data.video import Clip, check
 from vidcap.data.workers import results
@@ -30,7 +31,7 @@ from vidcap.features.codebooks import CODEBOOKS
 from vidcap.features.embedding import backbone_of, batch_size, decoded
 from vidcap.features.extractor import Extractor, run_pass
 from vidcap.features.pyramid import REGIONS
-from vidcap.features.trajectories import DESCRIPTOR_SIZE, DESCRIPTORS, KINDS
+from vidcap.features.trajectories import KINDS
 from vidcap.recipes.settings import Frames, Pyramid, Segments, Trajectories
 
 VIT_32, VIT_16 = "vit_base_patch32_224", "vit_base_patch16_224"  # the sizes of the default CLIP and SigLIP
@@ -71,8 +72,7 @@ def measure(options: Options) -> None:
 
 
 def _trajectories(title: str, clips: list[Clip], scratch: Path) -> None:
-    words = np.random.default_rng(0).random((1000, DESCRIPTOR_SIZE), np.float32) / 3
-    save_file({name: torch.tensor(words[:, at]) for name, at in DESCRIPTORS.items()}, scratch / CODEBOOKS)
+    save_file({name: torch.tensor(words) for name, words in random_codebooks(KINDS)["dt"].items()}, scratch / CODEBOOKS)
     both = {kind: Extractor(Trajectories(improved=kind == "idt"), Assets(scratch, "random")) for kind in KINDS}
     dict(run_pass(both, clips[:2]))  # which compiles
     frames = sum(verdict["frames"] for verdict in results(check, clips))
