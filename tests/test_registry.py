@@ -2,10 +2,12 @@
 
 import json
 import os
+import random
 import shutil
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
@@ -157,12 +159,15 @@ def server(workspace, tmp_path_factory):
         yield url
 
 
-@pytest.mark.parametrize("last", ["worse", "better", "either"])
+@pytest.mark.parametrize("last", ["worse", "better", "either", "half"])
 @pytest.mark.parametrize("has_champion", [True, False])
 def test_of_two_runs_that_finish_at_once_the_better_ends_as_champion(server, tmp_path, monkeypatch, last, has_champion):
-    """Both pass the gate against the same champion. Then one is held back until the other has wholly finished."""
+    """Both pass the gate against the same champion. Then one is held back until the other has wholly finished.
+
+    With "half", the worse one is held between its two writes: the alias, and the line of champions.
+    """
     monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
-    both_judged, first_done = threading.Barrier(2, timeout=120), threading.Event()
+    both_judged, first_done, half_done = threading.Barrier(2, timeout=120), threading.Event(), threading.Event()
 
     class Racing(Registry):
         role = None
@@ -171,7 +176,14 @@ def test_of_two_runs_that_finish_at_once_the_better_ends_as_champion(server, tmp
             if json.loads(tags.get("vidcap.claim", "{}")).get("open"):
                 both_judged.wait()
                 assert self.role != last or first_done.wait(120)
+                assert (last, self.role) != ("half", "better") or half_done.wait(120)
             super().tag(version, tags)
+
+        def set_alias(self, alias, version):
+            super().set_alias(alias, version)
+            if (last, self.role) == ("half", "worse"):
+                half_done.set()
+                assert first_done.wait(120)
 
     with registry(tmp_path, f"race-{last}-{has_champion}") as models:
         if has_champion:
@@ -190,6 +202,64 @@ def test_of_two_runs_that_finish_at_once_the_better_ends_as_champion(server, tmp
         assert better_promoted
         assert models.aliases() == {"champion": contenders["better"][0], "challenger": contenders["worse"][0]}
         assert models.line() == [1] * has_champion + [contenders["better"][0]]
+
+
+class Turns:
+    """Lets threads call one client in a seeded order, so that a race plays out the same way each time."""
+
+    def __init__(self, client, players, seed):
+        self.client, self.playing, self.waiting = client, set(players), set()
+        self.random, self.changed = random.Random(seed), threading.Condition()
+        self.eagerness = {}
+
+    def _deal(self):
+        if self.playing and self.waiting == self.playing:
+            if not self.eagerness or self.random.random() < 0.2:  # so one may stall for several calls
+                self.eagerness = {player: self.random.random() ** 3 for player in sorted(self.playing)}
+            players = sorted(self.playing)
+            self.waiting.remove(*self.random.choices(players, [self.eagerness[player] for player in players]))
+            self.changed.notify_all()
+
+    @contextmanager
+    def client_of(self, player):
+        turns = self
+
+        class Client:
+            def __getattr__(self, name):
+                with turns.changed:
+                    turns.waiting.add(player)
+                    turns._deal()
+                    assert turns.changed.wait_for(lambda: player not in turns.waiting, 120)
+                return getattr(turns.client, name)
+
+        try:
+            yield Client()
+        finally:
+            with self.changed:
+                self.playing.remove(player)
+                self._deal()
+
+
+@pytest.mark.parametrize(("runs", "seed"), [*((2, seed) for seed in range(12)), (3, 39), (3, 217), (3, 530)])
+def test_in_any_order_of_calls_the_best_wins_and_rollback_skips_those_it_outran(models, runs, seed):
+    """With the seeds for three runs, one is judged against a champion that holds the alias only for a moment."""
+    promotion.gate(models, *add(models, range(3)))
+    rights = random.Random(seed).sample([14, 26, 38], runs)
+    contenders = {right: add(models, range(right)) for right in rights}
+    turns = Turns(models.client, contenders, seed)
+
+    def race(right):
+        with turns.client_of(right) as client:
+            return promotion.gate(Registry(client, models.workspace, models.name), *contenders[right])[0]
+
+    with ThreadPoolExecutor(len(rights)) as pool:
+        promoted = dict(zip(rights, pool.map(race, rights), strict=True))
+    best, _ = contenders[max(rights)]
+    assert promoted[max(rights)] and models.champion() == best != models.aliases().get("challenger")
+    assert models.version(best).tags["verdict"] == "better"
+    line = models.line()
+    assert line[0] == 1 and len(set(line)) == len(line)
+    assert json.loads(models.version(best).tags["vidcap.claim"])["over"] == line[-2]
 
 
 def test_reading_the_registrys_tables_agrees_with_mlflow(models, monkeypatch):

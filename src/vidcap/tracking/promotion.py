@@ -2,7 +2,8 @@
 
 MLflow's aliases have no compare-and-swap, and reading back alone is not enough, as the worse of two winners may
 write last. So a winner tags its version with a claim before it writes. Whoever writes last therefore sees the
-claims of all who wrote before, and hands the alias to the best of them.
+claims of all who wrote before, and hands the alias to the best of them. The line of champions, which a rollback
+follows, is a second write that can come late too, so it is read back with the alias.
 """
 
 import getpass
@@ -11,6 +12,7 @@ import os
 import uuid
 from dataclasses import asdict
 from datetime import UTC, datetime
+from typing import Any
 
 from vidcap.errors import VidcapError
 from vidcap.recipes.schema import from_plain
@@ -20,6 +22,8 @@ from vidcap.tracking.registry import CHALLENGER, ROLLED_BACK, Registry
 
 _CLAIM, _VERDICT = "vidcap.claim", "vidcap.verdict"
 _ROUNDS = 10
+
+Claims = dict[int, dict[str, Any]]  # by version; those of one race have the same "over" and "contest"
 
 
 def gate(models: Registry, version: int, evaluation: Evaluation, run_id: str | None = None) -> tuple[bool, Verdict]:
@@ -31,7 +35,7 @@ def gate(models: Registry, version: int, evaluation: Evaluation, run_id: str | N
         earlier_claims, line = _claims(models), models.line()
         champion = line[-1] if line else None
         if champion == version:
-            claim = json.loads(earlier_claims.get(version, "{}"))
+            claim = earlier_claims.get(version, {})
             if claim.get("open") and _settle(models, version, line[:-1], earlier_claims) != version:
                 continue  # it was killed between writing and settling, and has now lost
             if run_id and claim.get("run") == run_id:
@@ -47,7 +51,8 @@ def gate(models: Registry, version: int, evaluation: Evaluation, run_id: str | N
         if verdict.verdict != "better":
             models.set_alias(CHALLENGER, version)
             return False, verdict
-        claim = {"over": champion, "open": True, "run": run_id, "token": uuid.uuid4().hex}
+        settled = max((claim.get("contest", 0) for claim in earlier_claims.values() if not claim["open"]), default=0)
+        claim = {"over": champion, "contest": settled + 1, "open": True, "run": run_id, "token": uuid.uuid4().hex}
         models.tag(version, {_CLAIM: json.dumps(claim)})
         models.crown([*line, version])
         if (winner := _settle(models, version, line, earlier_claims)) == version:
@@ -92,26 +97,32 @@ def _record(models: Registry, version: int, verdict: Verdict) -> None:
     models.tag(version, tags | {_VERDICT: json.dumps(asdict(verdict))})
 
 
-def _claims(models: Registry) -> dict[int, str]:
-    return {number: item.tags[_CLAIM] for number, item in models.versions().items() if _CLAIM in item.tags}
+def _claims(models: Registry) -> Claims:
+    return {number: json.loads(item.tags[_CLAIM]) for number, item in models.versions().items() if _CLAIM in item.tags}
 
 
-def _settle(models: Registry, version: int, line: list[int], earlier_claims: dict[int, str]) -> int:
+def _rivals(over: int | None, earlier: Claims, claims: Claims) -> set[int]:
+    """The versions that passed the gate while one was being judged against `over`, or had not settled by then."""
+    new = {number for number, claim in claims.items() if claim["token"] != earlier.get(number, {}).get("token")}
+    unsettled = new | {number for number in claims.keys() - new if earlier[number]["open"]}
+    rivals = new | {number for number in unsettled if claims[number]["over"] == over}
+    if over in unsettled:  # it may have held the alias only for a moment, so its rivals count too
+        contests = {number: (claim["over"], claim.get("contest")) for number, claim in claims.items()}
+        rivals |= {number for number in claims if number != over and contests[number] == contests[over]}
+    return rivals
+
+
+def _settle(models: Registry, version: int, line: list[int], earlier_claims: Claims) -> int:
     """Leave the alias with the best of `version` and those that won at the same time. Returns that one."""
     over = line[-1] if line else None
     for _ in range(_ROUNDS):
-        holder = models.champion()
-        claims = {number: json.loads(claim) for number, claim in _claims(models).items()}
-        rivals = {version} | {
-            number
-            for number, claim in claims.items()
-            if claim["token"] != json.loads(earlier_claims.get(number, "{}")).get("token")
-            or (claim["over"] == over and json.loads(earlier_claims[number])["open"])
-        }
+        written, claims = models.line(), _claims(models)
+        rivals = {version} | _rivals(over, earlier_claims, claims)
         winner = _best(models, sorted(rivals))
-        if holder == winner or holder not in rivals:  # or someone has since chosen by hand
+        wanted = [*_line_to(line, claims[winner]["over"]), winner]
+        if written[-2:] == wanted[-2:] or not written or written[-1] not in rivals:  # or someone has chosen by hand
             break
-        models.crown([*line, winner])
+        models.crown(wanted)
     for loser in rivals - {winner}:
         models.tag(loser, {"verdict": "worse", "verdict_reasons": _outrun(winner)})
         models.set_alias(CHALLENGER, loser)
@@ -119,6 +130,13 @@ def _settle(models: Registry, version: int, line: list[int], earlier_claims: dic
         _clear_rollback(models, version)
     models.tag(version, {_CLAIM: json.dumps(claims[version] | {"open": False})})
     return winner
+
+
+def _line_to(line: list[int], champion: int | None) -> list[int]:
+    """The line as it stood under `champion`, which may have come after all of those in it."""
+    if champion is None:
+        return []
+    return line[: len(line) - line[::-1].index(champion)] if champion in line else [*line, champion]
 
 
 def _best(models: Registry, versions: list[int]) -> int:
