@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -23,6 +24,15 @@ _SEEK_SECONDS = 15.0  # nearer than this, reading on is about as fast
 _SEEK_MARGINS = {"mov": 1.0, "matroska": 1.0, "avi": 1.0, "mpegts": 11.0}
 _EXACT_TIMES = ("mov", "matroska")  # these give each packet its frame's time, and mark the key frames
 _MAX_UNDECODABLE = 0.1  # of the packets; players, too, go on past a glitch
+
+Timed = tuple[float, float, av.VideoFrame]
+
+
+@dataclass
+class _Misled(Exception):
+    """A shortcut went wrong, so the rest must come from a new reader that decodes every packet that it reads."""
+
+    may_seek: bool
 
 
 class PyAVReader:
@@ -55,13 +65,26 @@ class PyAVReader:
         for start, _, frame in self._frames():
             yield start, partial(self._rgb, frame)
 
-    def _frames(self) -> Iterator[tuple[float, float, av.VideoFrame]]:
+    def _frames(self) -> Iterator[Timed]:
         """Each frame with its start and end, in seconds from the first."""
+        given = -math.inf
+        try:
+            for timed in self._with_shortcuts():
+                given = timed[0]
+                yield timed
+        except _Misled as misled:
+            with closing(PyAVReader(self._path, self._size_for)) as again:
+                again._may_seek, again._may_skip = misled.may_seek, False
+                for timed in again._frames():
+                    if timed[0] > given:
+                        yield timed
+                    again.wanted = self.wanted
+
+    def _with_shortcuts(self) -> Iterator[Timed]:
         container = self._container
         tick, timed = float(container.stream.time_base or 0), container.format != "avi"  # AVI has no display times
         margin = _SEEK_MARGINS.get(container.format) if container.declared else None
-        start = end = sought = 0.0
-        given = -math.inf
+        start = end = aimed = 0.0  # `aimed` is where the last seek went, so that one is not repeated
         frames = self._decode(container.packets())
         while (frame := next(frames, None)) is not None:
             stamp, in_order = frame.pts if timed else frame.dts, True
@@ -75,34 +98,22 @@ class PyAVReader:
                 break
             self._sought = None
             if self._may_skip and self.wanted and (self._undecodable or frame.is_corrupt or not in_order):
-                yield from self._again(given, seeking=True)  # what was skipped matters after all
-                return
+                raise _Misled(may_seek=True)  # what was skipped matters after all
             end = start + (frame.duration * tick if frame.duration and timed else container.step)
-            limits.check_duration(given := start)
+            limits.check_duration(start)
             yield start, end, frame
-            if margin and self._may_seek and self.wanted - max(start, sought) > _SEEK_SECONDS:
-                sought = self._sought = self.wanted
-                frames = self._decode(container.packets_from(self._origin + sought - margin))
+            if margin and self._may_seek and self.wanted - max(start, aimed) > _SEEK_SECONDS:
+                aimed = self._sought = self.wanted
+                frames = self._decode(container.packets_from(self._origin + aimed - margin))
         if self._sought is not None:  # past the wanted frame, or at nothing: only reading it all can tell what is there
-            yield from self._again(given, seeking=False)
-            return
+            raise _Misled(may_seek=False)
         if self._may_skip and self.wanted and self._undecodable:
-            yield from self._again(given, seeking=True)
-            return
+            raise _Misled(may_seek=True)
         if self._origin is None:
             raise ClipError("no frame could be decoded")
         container.check_whole(end)
         if self._undecodable > max(1, _MAX_UNDECODABLE * self._packets):
             raise ClipError(f"damaged: {self._undecodable} of {self._packets} packets cannot be decoded")
-
-    def _again(self, after: float, seeking: bool) -> Iterator[tuple[float, float, av.VideoFrame]]:
-        """The frames after a time, from a new reader that decodes every packet that it reads."""
-        with closing(PyAVReader(self._path, self._size_for)) as again:
-            again._may_seek, again._may_skip = seeking, False
-            for timed in again._frames():
-                if timed[0] > after:
-                    yield timed
-                again.wanted = self.wanted
 
     def _decode(self, packets: Iterator[av.Packet]) -> Iterator[av.VideoFrame]:
         stream, counted = self._container.stream, self._counted(packets)
