@@ -1,10 +1,13 @@
 """Generated inputs, so that the benchmarks need no data set."""
 
+import csv
 from pathlib import Path
 
 import av
 import cv2
 import numpy as np
+
+CAPTIONS_EACH = 20
 
 
 def write_video(path: Path, width: int, height: int, frames: int, seed: int) -> Path:
@@ -36,3 +39,14 @@ def word_numbers(count: int, vocabulary: int, seed: int = 0) -> list[list[int]]:
 
 def captions(count: int, vocabulary: int, seed: int = 0) -> list[str]:
     return [" ".join(f"w{number}" for number in numbers) for numbers in word_numbers(count, vocabulary, seed)]
+
+
+def write_captions(path: Path, splits: dict[str, int], vocabulary: int) -> Path:
+    """Twenty captions each for clips c0, c1 and so on. `splits` says how many clips each split has."""
+    clips = [split for split, count in splits.items() for _ in range(count)]
+    with path.open("w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(["video_id", "split", "caption"])
+        for number, split in enumerate(clips):
+            table.writerows((f"c{number}", split, text) for text in captions(CAPTIONS_EACH, vocabulary, number))
+    return path

@@ -1,31 +1,25 @@
 """Validation and one epoch's data loading on precomputed features: MSR-VTT's size, and ten times that."""
 
-import csv
 import sys
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.harness import Options, show_stage
-from benchmarks.inputs import captions
+from benchmarks.inputs import CAPTIONS_EACH, write_captions
 from vidcap.features.precomputed import save_arrays
 from vidcap.recipes.job import make_job
 from vidcap.stages import wiring
 from vidcap.stages.layout import Layout
 
-CAPTIONS_EACH, ROWS, SIZE = 20, 8, 512
+ROWS, SIZE = 8, 512
 
 
 def measure(options: Options) -> None:
     clips, folder = 100_000 if options.large else 10_000, options.scratch
     random = np.random.default_rng(0)
     save_arrays(folder / "x.npz", ((f"c{at}", random.random((ROWS, SIZE), "f").astype("e")) for at in range(clips)))
-    with (folder / "captions.csv").open("w", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["video_id", "caption"])
-        for start in range(0, clips, 1000):
-            texts = captions(1000 * CAPTIONS_EACH, 30_000, start)
-            table.writerows((f"c{start + at // CAPTIONS_EACH}", text) for at, text in enumerate(texts))
+    write_captions(folder / "captions.csv", {"train": clips * 9 // 10, "val": clips // 10}, 30_000)
     job = make_job(captions=[str(folder / "captions.csv")], features=[f"x={folder / 'x.npz'}"], recipe="clip")
     wiring.start(job, Layout.of_workspace(folder), "scale")
     print(f"  {clips:,} clips of {ROWS} x {SIZE} numbers, with {clips * CAPTIONS_EACH:,} captions")
@@ -35,6 +29,7 @@ def measure(options: Options) -> None:
 
 def load_one_epoch(layout: Layout) -> None:
     """All that training does with its data, without the network."""
+    from vidcap import hardware
     from vidcap.features.table import FeatureTable
     from vidcap.models.inputs import Clips, Inputs
     from vidcap.models.objectives import Examples, Split
@@ -47,7 +42,7 @@ def load_one_epoch(layout: Layout) -> None:
     examples = Examples(inputs, Split(Clips({"x": arrays}, corpus.categories["train"]), corpus.sentences("train")))
     inputs.fit(examples.tensors)
     for batch in examples.batches(Training.batch):
-        examples[batch]
+        examples.batch(batch, hardware.device())
 
 
 if __name__ == "__main__":

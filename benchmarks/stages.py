@@ -4,22 +4,20 @@ Small is the demo. Large has MSR-VTT's clips and captions, and trains the paper'
 for one epoch on generated features of the paper's sizes.
 """
 
-import csv
 import zlib
-from pathlib import Path
 
 import numpy as np
 import yaml
 
 from benchmarks.harness import VIDCAP, Options, show_stage
-from benchmarks.inputs import captions
+from benchmarks.inputs import write_captions
 from vidcap.data.captions import read_captions
 from vidcap.features.precomputed import save_arrays
 from vidcap.recipes.job import Job, make_job
 from vidcap.recipes.schema import to_plain
 from vidcap.stages.wiring import STAGES
 
-SPLITS, CAPTIONS_EACH = {"train": 6513, "val": 497, "test": 2990}, 20
+SPLITS = {"train": 6513, "val": 497, "test": 2990}
 SIZES = {"dt": 5000, "gcnn": 2048}
 RECIPE = {
     "generators": {"model2": {"init": ["dt"], "persist": ["gcnn", "category"], "depth": 2}},
@@ -38,7 +36,7 @@ def measure(options: Options) -> None:
 
 
 def _msrvtt(options: Options) -> Job:
-    files = options.captions or [_generated_captions(options.scratch / "captions.csv")]
+    files = options.captions or [write_captions(options.scratch / "captions.csv", SPLITS, 12_000)]
     clips = read_captions(files)
     for name, size in SIZES.items():
         arrays = ((clip, _word_counts(" ".join(each.captions), size)) for clip, each in clips.items())
@@ -52,13 +50,3 @@ def _word_counts(text: str, size: int) -> np.ndarray:
     """A feature that gives the captions away, so that one epoch teaches sentences of a usual length."""
     counts = np.bincount([zlib.crc32(word.encode()) % size for word in text.split()], minlength=size)
     return np.sqrt(counts, dtype=np.float32)
-
-
-def _generated_captions(path: Path) -> Path:
-    splits = [split for split, count in SPLITS.items() for _ in range(count * CAPTIONS_EACH)]
-    with path.open("w", newline="") as file:
-        rows = zip(range(len(splits)), splits, captions(len(splits), 12_000), strict=True)
-        table = csv.writer(file)
-        table.writerow(["video_id", "split", "caption"])
-        table.writerows((f"c{at // CAPTIONS_EACH}", split, text) for at, split, text in rows)
-    return path

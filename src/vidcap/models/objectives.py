@@ -32,15 +32,17 @@ class Examples:
     def __init__(self, inputs: Inputs, split: Split) -> None:
         self.sentences, self.tensors = split.sentences, inputs.tensors(split.clips)
 
-    def __getitem__(self, indices: np.ndarray) -> tuple[dict[str, Tensor], np.ndarray]:
-        return select(self.tensors, self.sentences.clips[indices], hardware.device()), self.sentences.padded(indices)
+    def batch(self, indices: np.ndarray, device: torch.device) -> Batch:
+        """The clips' features on `device`, and their `_words` and `_numbers` (no feature's names) on the host."""
+        numbers, words = self.sentences.clips[indices], self.sentences.padded(indices)
+        features = select(self.tensors, numbers, device)
+        return features | {"_words": torch.from_numpy(words), "_numbers": torch.from_numpy(numbers)}
 
     def padded(self, indices: np.ndarray) -> Batch:
-        """On the host: the clips' features, with their `_words` and `_numbers`, which no feature can be called."""
-        numbers, words = self.sentences.clips[indices], self.sentences.padded(indices)
-        words = np.pad(words, ((0, 0), (0, rounded_up(words.shape[1]) - words.shape[1])), constant_values=END)
-        features = select(self.tensors, numbers, torch.device("cpu"))
-        return features | {"_words": torch.from_numpy(words), "_numbers": torch.from_numpy(numbers)}
+        """All on the host, and in one of few shapes."""
+        batch = self.batch(indices, torch.device("cpu"))
+        length = batch["_words"].shape[1]
+        return batch | {"_words": F.pad(batch["_words"], (0, rounded_up(length) - length), value=END)}
 
     def batches(self, size: int) -> list[np.ndarray]:
         """All examples, shuffled the same way each time."""
@@ -68,8 +70,8 @@ def generator_task(
     size = hardware.BatchSize(settings.batch)
 
     def predict(model: Generator, examples: Examples, indices: np.ndarray) -> tuple[Tensor, Tensor]:
-        clips, sentences = examples[indices]
-        logits, answers, _ = model(model.context(clips), sentences)
+        batch = examples.batch(indices, hardware.device())
+        logits, answers, _ = model(model.context(batch), batch["_words"].numpy())
         return logits, answers
 
     def validate(model: Any) -> dict[str, float]:
@@ -93,16 +95,17 @@ def evaluator_task(label: str, model: Evaluator, train: Split, val: Split) -> Ta
     """Tell a clip's own caption from those of other clips."""
     training, validation = _prepare(model, train, val)
 
-    def losses(model: Evaluator, examples: Examples, indices: np.ndarray) -> Tensor:
-        clips, sentences = examples[indices]
-        words, numbers = (
-            torch.from_numpy(x).to(hardware.device()) for x in (sentences, examples.sentences.clips[indices])
-        )
-        return model.losses(clips, words, numbers)
+    device = hardware.device()
+
+    def losses(model: Evaluator, batch: Batch) -> Tensor:
+        return model.losses(batch, batch["_words"].to(device), batch["_numbers"].to(device))
 
     def validate(model: Any) -> dict[str, float]:
         parts = validation.batches(model.design.training.batch)
-        return {"val_loss": torch.cat([losses(model, validation, part) for part in parts]).mean().item()}
+        return {"val_loss": torch.cat([losses(model, validation.batch(part, device)) for part in parts]).mean().item()}
 
-    padded = Padded(training.padded, lambda batch: model.losses(batch, batch["_words"], batch["_numbers"]).mean())
-    return Task(label, len(train.sentences), lambda indices: losses(model, training, indices).mean(), validate, padded)
+    def loss(batch: Batch) -> Tensor:
+        return losses(model, batch).mean()
+
+    padded = Padded(training.padded, loss)
+    return Task(label, len(train.sentences), lambda indices: loss(training.batch(indices, device)), validate, padded)
