@@ -15,7 +15,6 @@ from vidcap.data import video
 from vidcap.data.video import Clip
 from vidcap.data.workers import with_retry
 from vidcap.errors import ClipError, VidcapError
-from vidcap.features import trajectories
 from vidcap.features.backbones.weights import Assets
 from vidcap.features.extractor import VERSIONS
 from vidcap.progress import bar, say
@@ -34,6 +33,8 @@ class CodebookStore:
         self._root = state / "codebooks"
 
     def add(self, file: Path, fitted_on: str | None = None) -> Assets:
+        from vidcap.features import trajectories
+
         try:
             books = load_file(file)
         except (OSError, SafetensorError) as error:
@@ -62,6 +63,8 @@ class CodebookStore:
             self._fit_pass(settings, keys, clips, decoder)
 
     def _fit_pass(self, settings: Trajectories, keys: dict[str, str], clips: Mapping[str, Path], decoder: str) -> None:
+        from vidcap.features import trajectories
+
         scratch = self._root / f"samples-{digest(keys)}"  # outlives a kill, and goes once the codebooks are in
         chosen = sorted(clips, key=lambda clip: digest([settings.seed, clip]))[: settings.sample_clips]
         _collect(settings, tuple(keys), {clip: Clip(clips[clip], decoder) for clip in chosen}, scratch)
