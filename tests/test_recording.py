@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,7 +11,7 @@ from torch import nn
 from vidcap import hardware
 from vidcap.features.backbones import loading
 from vidcap.features.backbones.recording import Recording, record
-from vidcap.features.backbones.weights import find_weights
+from vidcap.features.backbones.weights import Assets, find_weights
 
 
 class Network(nn.Module):
@@ -99,3 +100,18 @@ def test_a_cache_that_is_damaged_or_cannot_be_written_costs_only_time(tmp_path, 
     assert all(torch.equal(values(tmp_path / "cache"), expected) for _ in range(3))
     assert len(files) == 2 and all(file.stat().st_size for file in files)
     assert torch.equal(values(files[0] / "under a file"), expected)
+
+
+def test_a_pass_that_cannot_be_recorded_is_tried_only_once_on_a_machine(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    passes = []
+
+    def forward(pixels):
+        passes.append(pixels)
+        return pixels + torch.rand_like(pixels)
+
+    for expected in (3, 4):  # the first process also records it, and checks the recording
+        loader = loading._Loader("random", Assets(tmp_path, "hash"), "float32")
+        loader._built = SimpleNamespace(forward=forward)
+        loader._forward(torch.ones(5))
+        assert len(passes) == expected

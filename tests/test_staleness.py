@@ -12,8 +12,9 @@ import yaml
 from support import ROOT, SUBJECTS, array_data, invoke, invoke_json, vidcap
 
 import vidcap as package
+from vidcap import software
 from vidcap.recipes.job import make_job
-from vidcap.stages import plan, wiring
+from vidcap.stages import wiring
 from vidcap.stages.layout import Layout
 from vidcap.storage import file_hash, folder_hash, read_json
 
@@ -100,9 +101,9 @@ def test_a_code_change_reruns_the_stages_of_its_package(tmp_path, monkeypatch, r
     before = dependencies()
     copy = shutil.copytree(package.__path__[0], tmp_path / "vidcap", ignore=shutil.ignore_patterns("__pycache__"))
     (copy / module).write_text((copy / module).read_text() + "# changed\n")
-    monkeypatch.setattr(package, "__file__", str(copy / "__init__.py"))
-    plan._source_hash.cache_clear()
-    request.addfinalizer(plan._source_hash.cache_clear)
+    monkeypatch.setattr(software, "__file__", str(copy / "software.py"))
+    software.source_hash.cache_clear()
+    request.addfinalizer(software.source_hash.cache_clear)
     after = dependencies()
     assert {stage for stage in before if before[stage] != after[stage]} == expected
 

@@ -20,6 +20,11 @@ def default_workspace() -> Path:
     return Path(os.environ.get("VIDCAP_WORKSPACE") or "workspace")
 
 
+def cache_folder() -> Path:
+    """For what only saves time, across workspaces."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "vidcap")  # noqa: PTH111
+
+
 def digest(value: Any) -> str:
     """A fingerprint of any JSON value."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

@@ -4,12 +4,10 @@ import shutil
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import vidcap
 from vidcap.errors import VidcapError
 from vidcap.features.backbones.weights import MEMO, Assets, family_of, find_weights
 from vidcap.features.codebooks import CodebookStore
@@ -19,7 +17,8 @@ from vidcap.memo import HASHES, Memo
 from vidcap.recipes.job import Job
 from vidcap.recipes.schema import from_plain, to_plain
 from vidcap.recipes.settings import Precomputed, Recipe, Segments, Trajectories
-from vidcap.storage import digest, file_hash, opened, publishing, read_json, write_json
+from vidcap.software import source_hash
+from vidcap.storage import digest, opened, publishing, read_json, write_json
 
 # The code that each stage's output depends on, besides the stage's own module.
 _CODE = {
@@ -58,18 +57,11 @@ def plan(job: Job, launch: str, state: Path, workspace: Path, out: Path) -> None
 
 
 def code_fingerprint(stage: str) -> str:
-    return _source_hash(f"stages/{stage}.py", *_CODE[stage])
+    return source_hash(f"stages/{stage}.py", *_CODE[stage])
 
 
 def package_fingerprint() -> str:
-    return _source_hash(".")
-
-
-@cache
-def _source_hash(*names: str) -> str:
-    parts = [Path(vidcap.__file__).parent / name for name in names]
-    files = sorted(file for part in parts for file in (part.rglob("*.py") if part.is_dir() else [part]))
-    return digest([file_hash(file) for file in files])
+    return source_hash(".")
 
 
 def _keys(recipe: Recipe, assets: dict[str, Assets], hashes: Memo) -> dict[str, Any]:

@@ -5,8 +5,6 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +13,7 @@ from vidcap import bundle
 from vidcap.features.extractor import Extractor
 from vidcap.progress import say
 from vidcap.recipes.settings import ENSEMBLE, Precomputed
+from vidcap.software import installed_versions
 from vidcap.storage import folder_hash
 from vidcap.tracking.locate import BUNDLE, VERSION_FILE
 from vidcap.tracking.registry import SCORES, Registry
@@ -79,11 +78,7 @@ def _package(folder: Path, extractors: Mapping[str, Extractor], scratch: Path) -
 
 
 def _pinned(packages: list[str]) -> list[str]:
-    pins = []
-    for package in packages:
-        with suppress(PackageNotFoundError):
-            pins.append(f"{package}=={version(package).partition('+')[0]}")
-    return pins
+    return [f"{package}=={version.partition('+')[0]}" for package, version in installed_versions(packages).items()]
 
 
 def _signature(card: bundle.Card) -> Any:

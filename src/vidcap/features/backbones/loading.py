@@ -4,12 +4,10 @@ Importing timm, open_clip or transformers takes three times as long as importing
 that captioning never uses. A recording gives the same values to the last bit, and is only a cache.
 """
 
-import os
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property, lru_cache
 from importlib import import_module
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import torch
@@ -22,7 +20,8 @@ from vidcap.data.video import Fit
 from vidcap.features.backbones.base import Backbone, TextEncoder
 from vidcap.features.backbones.recording import Forward, Recording, record
 from vidcap.features.backbones.weights import Assets, family_of
-from vidcap.storage import digest, file_hash, read_json, write_json
+from vidcap.software import installed_versions, source_hash
+from vidcap.storage import cache_folder, digest, read_json, write_json
 
 _LIBRARIES = ("torch", "torchvision", "timm", "open-clip-torch", "transformers")
 
@@ -36,9 +35,9 @@ class _Loader:
     def __init__(self, name: str, weights: Assets, precision: str) -> None:
         self._name, self._weights = name, weights
         self._device, self._dtype = hardware.device(), hardware.compute_type(precision)
-        caches = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))  # noqa: PTH111
-        key = digest([name, weights.hash, str(self._device), str(self._dtype), _software()])
-        self._cache = caches / "vidcap" / "backbones" / key[:32]
+        software = [source_hash("features/backbones"), installed_versions(_LIBRARIES)]
+        key = digest([name, weights.hash, str(self._device), str(self._dtype), software])
+        self._cache = cache_folder() / "backbones" / key[:32]
         self._passes: dict[object, Forward] = {}
 
     @cached_property
@@ -75,20 +74,15 @@ class _Loader:
             if "_built" in vars(self) and file.exists():
                 return self._built.forward
             return Recording(file, self._stored())
+        refused = file.with_suffix(".unrecordable")  # so that no later process spends passes on trying
         with suppress(OSError):  # a cache that cannot be written only costs time
-            record(self._built.forward, pixels, self._stored(), file)
+            if not refused.exists():
+                record(self._built.forward, pixels, self._stored(), file)
+                if not file.exists():
+                    refused.touch()
         return self._built.forward
 
     def _stored(self) -> dict[str, Tensor]:
         """Mapped, so only what is used is read."""
         files = sorted(self._weights.folder.glob("*.safetensors"))
         return {f"{file.name}/{key}": tensor for file in files for key, tensor in load_file(file).items()}
-
-
-@lru_cache(maxsize=1)
-def _software() -> list[str]:
-    found = [file_hash(file) for file in sorted(Path(__file__).parent.glob("*.py"))]
-    for library in _LIBRARIES:
-        with suppress(PackageNotFoundError):
-            found.append(f"{library} {version(library)}")
-    return found
