@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import yaml
 from mlflow import MlflowClient
 from support import TINY, invoke, invoke_json, vidcap
 
@@ -27,6 +28,11 @@ def test_the_demo_ends_with_a_champion_that_captions_an_unseen_clip(tiny_run, ca
     assert (result["version"], result["promoted"], captioner.version) == (1, True, 1)
     assert list(result["scores"]["test"]) == ["ensemble", "appearance", "motion"]
     assert captioner.caption(tiny_run.workspace / "demo/unseen.mp4") == ["a blue triangle moves left"]
+
+
+def test_a_run_leaves_out_no_stage_of_dvc_yaml(tiny_run):
+    stages = yaml.safe_load((tiny_run.workspace / "dvc.yaml").read_bytes())["stages"]
+    assert {folder.name for folder in (tiny_run.workspace / "outputs").iterdir()} == set(stages)
 
 
 def test_the_motion_feature_gets_the_motion_words_right(tiny_run):
