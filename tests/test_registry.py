@@ -16,6 +16,7 @@ from support import invoke, invoke_json, serving
 from vidcap.storage import file_hash
 from vidcap.tracking import promotion
 from vidcap.tracking.evaluation import Evaluation, compare_with
+from vidcap.tracking.locate import locate
 from vidcap.tracking.registry import Registry, registry
 from vidcap.tracking.runs import end_run, open_run
 from vidcap.tracking.store import connected, look_up_locally
@@ -202,6 +203,34 @@ def test_of_two_runs_that_finish_at_once_the_better_ends_as_champion(server, tmp
         assert better_promoted
         assert models.aliases() == {"champion": contenders["better"][0], "challenger": contenders["worse"][0]}
         assert models.line() == [1] * has_champion + [contenders["better"][0]]
+
+
+def test_a_servers_model_is_downloaded_once_and_its_alias_is_looked_up_each_time(server, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    def champion():
+        folder, version = locate("champion", tmp_path, "kept")
+        return (folder / "weights.txt").read_text(), version
+
+    with registry(tmp_path, "kept") as models:
+
+        def upload(version, text):
+            models.client.log_text(models.version(version).run_id, text, "model/artifacts/model/weights.txt")
+
+        def register(text):
+            upload(version := add(models, ())[0], text)
+            models.crown([version])
+
+        register("first")
+        assert champion() == ("first", 1)
+        upload(1, "seen only by a second download")
+        assert champion() == ("first", 1)
+        register("second")
+        assert champion() == ("second", 2)
+        models.client.delete_registered_model("kept")
+        register("third")  # with the first one's number, in the first one's run
+        assert champion() == ("third", 1)
 
 
 class Turns:

@@ -1,14 +1,12 @@
 """From a model's alias, version, URI or folder to a model folder on this machine."""
 
-import atexit
 import re
-import shutil
-import tempfile
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from vidcap.errors import VidcapError
-from vidcap.storage import default_workspace, is_published, read_json
+from vidcap.storage import default_workspace, digest, is_published, read_json
+from vidcap.tracking.downloads import downloaded
 from vidcap.tracking.registry import Registry, registry
 from vidcap.tracking.store import look_up_locally
 
@@ -40,16 +38,20 @@ def version_of(bundle: Path) -> int | None:
 
 
 def fetch(models: Registry, version: int) -> Path:
-    """A version's model folder: in place if the store is on this machine, or else a copy that lasts until exit."""
-    from mlflow.artifacts import download_artifacts
-
+    """A version's model folder: in place if the store is on this machine, or else a copy."""
     source = models.client.get_model_version_download_uri(models.name, str(version))
     if in_place := _in_place(source):
         return in_place
-    folder = tempfile.mkdtemp(prefix="vidcap-model-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    uri = f"{source}/{BUNDLE.as_posix()}"
-    return Path(download_artifacts(uri, dst_path=folder, tracking_uri=models.client.tracking_uri))
+
+    def download(folder: Path) -> None:
+        from mlflow.artifacts import download_artifacts
+
+        uri = f"{source}/{BUNDLE.as_posix()}"
+        download_artifacts(uri, dst_path=str(folder), tracking_uri=models.client.tracking_uri)
+
+    # A version's files never change, but one that is deleted may leave its number and its place to another.
+    key = digest([models.client.tracking_uri, source, models.version(version).creation_timestamp])
+    return downloaded(key[:32], download) / BUNDLE.name
 
 
 def _in_place(source: str) -> Path | None:

@@ -1,0 +1,61 @@
+"""Keep the last few models that came from a server, so that the next process need not download them again."""
+
+import atexit
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from filelock import FileLock
+
+from vidcap.storage import MANIFEST, cache_folder, is_published, publishing
+
+_KEPT = 3  # besides any that a running process has loaded
+
+
+def downloaded(key: str, download: Callable[[Path], object]) -> Path:
+    """A folder that `download` has filled, now or earlier under this key. It lasts as long as this process."""
+    root = _writable_root()
+    folder = root / key
+    with FileLock(root.with_suffix(".lock")):
+        if not is_published(folder):
+            _make_room(root)
+            with publishing(folder, "download") as draft:
+                download(draft)
+        os.utime(folder)
+        _hold(folder, folder.stat().st_ino)
+    return folder
+
+
+def _writable_root() -> Path:
+    root = cache_folder() / "models"
+    with suppress(OSError):
+        root.mkdir(0o700, parents=True, exist_ok=True)  # a model holds captions that it was trained on
+    if not all(os.access(folder, os.W_OK) for folder in (root, root.parent)):  # as in a read-only container
+        root = Path(tempfile.mkdtemp(prefix="vidcap-"), "models")
+        root.mkdir()
+        atexit.register(shutil.rmtree, root.parent, ignore_errors=True)
+    return root
+
+
+@cache
+def _hold(folder: Path, inode: int) -> None:
+    """A captioner reads its files as it needs them, so a lock that ends with this process keeps them."""
+    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
+
+
+def _make_room(root: Path) -> None:
+    whole = sorted(filter(is_published, root.iterdir()), key=lambda folder: -folder.stat().st_mtime)
+    for folder in set(root.iterdir()) - set(whole[: _KEPT - 1]):  # with the drafts of killed downloads
+        with suppress(OSError):
+            descriptor = os.open(folder, os.O_RDONLY)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                (folder / MANIFEST).unlink(missing_ok=True)  # first, so that the rest is not taken for whole
+                shutil.rmtree(folder)
+            finally:
+                os.close(descriptor)
