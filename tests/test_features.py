@@ -1,6 +1,7 @@
 import os
 import pickle
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,16 +13,19 @@ from safetensors.torch import load_file
 from support import invoke, invoke_json, write_video
 from torch import nn
 
+from vidcap import hardware
 from vidcap.data.demo import render
 from vidcap.data.video import Clip, Fit, read_frames, sample_frames
 from vidcap.errors import ClipError, VidcapError
-from vidcap.features import pyramid
+from vidcap.features import cache, pyramid
 from vidcap.features.backbones.pooling import NonNegativeMaxPool
 from vidcap.features.backbones.weights import find_weights
-from vidcap.features.batching import run_batched
+from vidcap.features.batching import Lane, run_batched
 from vidcap.features.embedding import backbone_of, embed_sentences
 from vidcap.features.extractor import VERSIONS, Extractor, passes, run_pass
+from vidcap.features.motion import over_frames
 from vidcap.recipes.settings import Frames, Pyramid, Segments, Trajectories
+from vidcap.storage import file_hash
 
 RESNET, CLIP, XCLIP = "timm/resnet18.a1_in1k", "open_clip/ViT-B-32-quickgelu/openai", "microsoft/xclip-base-patch32"
 
@@ -239,9 +243,43 @@ def test_running_out_of_memory_lowers_the_batch_and_loses_nothing():
         return batch * 2
 
     clips = [np.arange(length * 2, dtype="f").reshape(length, 2) for length in (5, 1, 20)]
-    for mean in (False, True):
-        for rows, clip in zip(run_batched(network, [[clip] for clip in clips], 16, mean), clips, strict=True):
-            assert np.array_equal(rows, 2 * (clip.mean(axis=0, keepdims=True) if mean else clip))
+    lanes = [Lane(network, 16), Lane(network, 5, mean=True)]
+    outcomes = run_batched(lanes, [[(1, clip[::2]), (0, clip)] for clip in clips])
+    for (rows, mean), clip in zip(outcomes, clips, strict=True):
+        assert np.array_equal(rows, 2 * clip) and np.array_equal(mean, 2 * clip[::2].mean(axis=0, keepdims=True))
+
+
+def test_features_of_sampled_frames_share_a_pass_and_keep_their_values(state, clip, tmp_path):
+    group = {"a": extractor(Frames(backbone=RESNET, frames=3), state), "b": extractor(Frames(backbone=CLIP), state)}
+    group["twin"] = group["a"]
+    assert passes(group) == [group]
+    assert len(passes({name: replace(item, decoder="decord") for name, item in group.items()})) == 2
+    clips = [clip, Clip(tmp_path / "absent.mp4"), Clip(write_video(tmp_path / "other.mp4"))]
+    together = dict(run_pass(group, clips))
+    assert isinstance(together[1], ClipError)
+    for name, item in group.items():
+        alone = dict(run_pass({name: item}, clips))
+        assert all(np.array_equal(together[at][name], alone[at][name]) for at in (0, 2))
+
+
+def test_a_feature_that_joins_a_pass_does_not_have_the_others_computed_again(state, tmp_path, monkeypatch):
+    group = {name: extractor(Frames(backbone=RESNET, frames=count), state) for name, count in (("old", 2), ("new", 3))}
+    paths = [write_video(tmp_path / f"{count}.mp4", count) for count in (5, 6, 7)]
+    store, asked = cache.ClipCache(tmp_path), []
+    store.fill({"old": group["old"]}, {file_hash(path): path for path in paths[:2]})
+    monkeypatch.setattr(cache, "run_pass", lambda *given: asked.append(given) or run_pass(*given))
+    assert not store.fill(group, {file_hash(path): path for path in paths})
+    assert [(list(names), len(clips)) for names, clips in asked] == [(["new"], 2), (["old", "new"], 1)]
+    assert [len(store.get(item.key, file_hash(path))) for path in paths for item in group.values()] == [2, 3] * 3
+
+
+def test_a_gpu_tracks_the_frames_that_a_cpus_worker_would(clip, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "has_cuda", lambda: True)
+    clips = [Clip(write_video(tmp_path / "chunks.mp4", 150)), Clip(tmp_path / "absent.mp4"), clip]
+    outcomes = list(over_frames(96, [(lambda frames, _: list(frames), each) for each in clips]))
+    assert isinstance(outcomes[1], ClipError)
+    for at in (0, 2):
+        assert np.array_equal(outcomes[at], list(read_frames(clips[at], Fit(scale=96, shrink_only=True))))
 
 
 def test_dt_and_idt_share_a_pass_unless_their_codebooks_clash(state):

@@ -7,11 +7,13 @@ from itertools import product
 import av
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import frame_number, write_video
 
 from vidcap.data import limits, pyav_reader, workers
 from vidcap.data.pyav_reader import PyAVReader
-from vidcap.data.video import Clip, Fit, check, read_frames, sample_frames, spans
+from vidcap.data.video import Clip, Fit, Sampling, check, read_frames, sample_frames, sample_together, spans
 from vidcap.errors import ClipError
 
 KINDS = {
@@ -235,6 +237,30 @@ def test_sampling_skips_frames_and_changes_no_pixel(tmp_path, monkeypatch, name,
         expected, all_frames = decoded_while_sampling(monkeypatch, path, count, skipping=False)
         assert np.array_equal(frames, expected)
         assert (path, count) != (whole, 3) or decoded < most * all_frames
+
+
+@pytest.fixture(scope="module")
+def assorted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("assorted")
+    return [
+        write_video(folder / "turned.mp4", 90, turns=1),
+        write_video(folder / "uneven.mkv", times=[0, 0.1, 0.2, 3, 3.1, 40, 40.5, 90]),
+        write_video(folder / "long.avi", 120, "mpeg4", fps=2),
+        write_video(folder / "one.gif", 1, "gif"),
+    ]
+
+
+fits = st.sampled_from([Fit(), Fit(scale=40, crop=32), Fit(stretch=(24, 48))])
+samplings = st.builds(Sampling, fits, st.none() | st.integers(1, 12), st.sampled_from([0.05, 1.0]))
+
+
+@given(st.integers(0, 3), st.lists(samplings, min_size=2, max_size=3), st.sampled_from([None, 0.05, 5.0]))
+def test_one_decoding_gives_each_sampling_the_frames_that_it_gets_alone(assorted, number, chosen, end):
+    clip = Clip(assorted[number], end=end)
+    together = list(sample_together(clip, chosen))
+    for lane, each in enumerate(chosen):
+        alone = list(sample_frames(clip, each.fit, each.frames, each.fps))
+        assert np.array_equal([pixels for owner, pixels in together if owner == lane], alone)
 
 
 def test_skipping_hides_no_damage(tmp_path, monkeypatch):

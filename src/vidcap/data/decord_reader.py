@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
@@ -40,7 +42,7 @@ class DecordReader:
         if len(self._times) * self._size[0] * self._size[1] * 3 > _MAX_DECODED_BYTES:
             raise _refusal("clips that decode to more than 1 GiB")
 
-    def pictures(self) -> Iterator[tuple[float, Callable[[], np.ndarray]]]:
+    def pictures(self) -> Iterator[tuple[float, Callable[[int], np.ndarray]]]:
         try:
             import decord
         except ImportError as error:
@@ -51,12 +53,17 @@ class DecordReader:
                 raise _refusal("this file, whose frames it miscounts,")
             for time in self._times:
                 heartbeat()
-                yield time, reader.next().asnumpy
+                yield time, partial(_pixels, reader.next())
         except (decord.DECORDError, RuntimeError) as error:
             raise ClipError(f"decord failed on it: {str(error).strip().splitlines()[0]}") from error
 
     def close(self) -> None:
         """decord's reader lives only while `pictures` runs."""
+
+
+def _pixels(frame: Any, _lane: int) -> np.ndarray:
+    pixels: np.ndarray = frame.asnumpy()
+    return pixels
 
 
 def _timeline(container: Container) -> tuple[list[float], float]:

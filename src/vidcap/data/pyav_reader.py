@@ -25,6 +25,7 @@ _SEEK_MARGINS = {"mov": 1.0, "matroska": 1.0, "avi": 1.0, "mpegts": 11.0}
 _EXACT_TIMES = ("mov", "matroska")  # these give each packet its frame's time, and mark the key frames
 _MAX_UNDECODABLE = 0.1  # of the packets; players, too, go on past a glitch
 
+Size = Callable[[int, int], tuple[int, int]]  # from the width and height as shown
 Timed = tuple[float, float, av.VideoFrame]
 
 
@@ -36,11 +37,9 @@ class _Misled(Exception):
 
 
 class PyAVReader:
-    def __init__(self, path: Path, size: Callable[[int, int], tuple[int, int]]) -> None:
-        self._path, self._size_for = path, size
+    def __init__(self, path: Path, *sizes: Size) -> None:
+        self._path, self._converters = path, [_Converter(size) for size in sizes]
         self._container = Container(path)
-        self._reformatter = VideoReformatter()
-        self._size: tuple[int, int] | None = None
         self._packets = self._undecodable = 0
         self._may_seek, self._may_skip = True, self._container.format in _EXACT_TIMES
         self._origin: float | None = None  # the first frame's time on the file's clock
@@ -53,7 +52,7 @@ class PyAVReader:
         container = self._container
         if container.declared and (container.format != "mov" or container.declared > _TRUSTED_SECONDS):
             return container.declared
-        with closing(PyAVReader(self._path, self._size_for)) as scan:
+        with closing(PyAVReader(self._path)) as scan:
             if not container.declared:
                 return max(end for _, end, _ in scan._frames())
             # An MP4 counts decoding time, which falls short of display time when the frame rate drops.
@@ -61,7 +60,7 @@ class PyAVReader:
             seconds = float((last - (container.stream.start_time or 0)) * (container.stream.time_base or 0))
             return container.declared if seconds < container.declared else seconds + container.step
 
-    def pictures(self) -> Iterator[tuple[float, Callable[[], np.ndarray]]]:
+    def pictures(self) -> Iterator[tuple[float, Callable[[int], np.ndarray]]]:
         for start, _, frame in self._frames():
             yield start, partial(self._rgb, frame)
 
@@ -73,7 +72,7 @@ class PyAVReader:
                 given = timed[0]
                 yield timed
         except _Misled as misled:
-            with closing(PyAVReader(self._path, self._size_for)) as again:
+            with closing(PyAVReader(self._path)) as again:
                 again._may_seek, again._may_skip = misled.may_seek, False
                 for timed in again._frames():
                     if timed[0] > given:
@@ -137,11 +136,20 @@ class PyAVReader:
             return -math.inf
         return (self._origin + self.wanted - 1e-6) / float(self._container.stream.time_base or 1)
 
-    def _rgb(self, frame: av.VideoFrame) -> np.ndarray:
+    def _rgb(self, frame: av.VideoFrame, lane: int) -> np.ndarray:
+        return self._converters[lane].rgb(frame, self._container.stream)
+
+
+class _Converter:
+    def __init__(self, size: Size) -> None:
+        self._size_for, self._reformatter = size, VideoReformatter()
+        self._size: tuple[int, int] | None = None
+
+    def rgb(self, frame: av.VideoFrame, stream: av.VideoStream) -> np.ndarray:
         turns = round(frame.rotation / 90) % 4
         order = -1 if turns % 2 else 1
         if self._size is None:  # from the first frame, so that a stream that changes size gives one shape
-            shown = round(frame.width * (self._container.stream.sample_aspect_ratio or 1)), frame.height
+            shown = round(frame.width * (stream.sample_aspect_ratio or 1)), frame.height
             limits.check_frame_size(*shown)
             self._size = self._size_for(*shown[::order])
         width, height = self._size[::order]

@@ -1,11 +1,12 @@
 """Frames as a player shows them: upright, with square pixels, chosen by time."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from heapq import merge
 from importlib import import_module
-from itertools import count, takewhile
+from itertools import count, repeat, takewhile, tee
 from pathlib import Path
 from typing import Protocol
 
@@ -56,10 +57,25 @@ class Fit:
 AS_SHOWN = Fit()
 
 
+@dataclass(frozen=True)
+class Sampling:
+    """The frames on screen at the middles of `frames` equal spans, or else of spans of 1/`fps` seconds."""
+
+    fit: Fit
+    frames: int | None = None
+    fps: float = 1.0
+
+    def offsets(self, seconds: float) -> Iterable[float]:
+        if self.frames or seconds * self.fps <= 1:
+            return [(index + 0.5) * seconds / (self.frames or 1) for index in range(self.frames or 1)]
+        return takewhile(lambda offset: offset < seconds, ((index + 0.5) / self.fps for index in count()))
+
+
 class Picture(Protocol):
     """A decoded frame, whose costly conversion to RGB waits until it is wanted."""
 
-    def __call__(self) -> np.ndarray: ...
+    def __call__(self, lane: int, /) -> np.ndarray:
+        """In one of the sizes that the reader was opened for."""
 
 
 class Reader(Protocol):
@@ -74,14 +90,15 @@ class Reader(Protocol):
     def close(self) -> None: ...
 
 
-def _open(clip: Clip, fit: Fit) -> "closing[Reader]":
+def _open(clip: Clip, *fits: Fit) -> "closing[Reader]":
     if clip.decoder == "decord":
         from vidcap.data.decord_reader import DecordReader
 
+        (fit,) = fits  # it scales as it decodes
         return closing(DecordReader(clip.path, fit.size))
     from vidcap.data.pyav_reader import PyAVReader
 
-    return closing(PyAVReader(clip.path, fit.size))
+    return closing(PyAVReader(clip.path, *(fit.size for fit in fits)))
 
 
 def import_decoder(_: None) -> None:
@@ -106,7 +123,7 @@ def check(clip: Clip) -> dict[str, float]:
         frames = 0
         for _, picture in reader.pictures():
             if frames == 0:
-                picture()
+                picture(0)
             frames += 1
         return {"frames": frames, "seconds": reader.duration}
 
@@ -122,25 +139,26 @@ def read_frames(clip: Clip | Path | str, fit: Fit = AS_SHOWN) -> Iterator[np.nda
                 break
             if time >= clip.start:
                 found = True
-                yield fit.cut(picture())
+                yield fit.cut(picture(0))
             else:
                 before = picture
         if before and not found:
-            yield fit.cut(before())
+            yield fit.cut(before(0))
 
 
 def sample_frames(clip: Clip, fit: Fit, frames: int | None = None, fps: float = 1.0) -> Iterator[np.ndarray]:
-    """The frames on screen at the middles of `frames` equal spans, or else of spans of 1/`fps` seconds."""
-    with _open(clip, fit) as reader:
+    for _, pixels in sample_together(clip, [Sampling(fit, frames, fps)]):
+        yield pixels
+
+
+def sample_together(clip: Clip, samplings: Sequence[Sampling]) -> Iterator[tuple[int, np.ndarray]]:
+    """The frames of several samplings from one decoding, in order of time, each with its sampling's index."""
+    with _open(clip, *(each.fit for each in samplings)) as reader:
         seconds = (reader.duration if clip.end is None else min(clip.end, reader.duration)) - clip.start
-        offsets: Iterable[float]
-        if frames or seconds * fps <= 1:
-            offsets = [(index + 0.5) * seconds / (frames or 1) for index in range(frames or 1)]
-        else:
-            offsets = takewhile(lambda offset: offset < seconds, ((index + 0.5) / fps for index in count()))
-        times = (clip.start + offset for offset in offsets)
-        for picture in _on_screen(reader, times, to_the_end=clip.end is None):
-            yield fit.cut(picture())
+        moments, owners = tee(merge(*(zip(each.offsets(seconds), repeat(at)) for at, each in enumerate(samplings))))
+        pictures = _on_screen(reader, (clip.start + offset for offset, _ in moments), to_the_end=clip.end is None)
+        for picture, (_, lane) in zip(pictures, owners, strict=True):
+            yield lane, samplings[lane].fit.cut(picture(lane))
 
 
 def _on_screen(reader: Reader, times: Iterator[float], to_the_end: bool) -> Iterator[Picture]:

@@ -5,7 +5,7 @@ the same values whichever clips it is batched with, and nothing is tuned or comp
 """
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,6 +19,15 @@ from vidcap.errors import ClipError
 _GATHERED_BYTES = {"cpu": 32 * 2**20, "cuda": 0}
 
 
+@dataclass(frozen=True)
+class Lane:
+    """A network, and the size of its batches. With `mean`, a clip gives the mean of its rows, as one row."""
+
+    network: Callable[[Tensor], Tensor]
+    size: int
+    mean: bool = False
+
+
 @dataclass
 class _Rows:
     """One clip's outputs so far. When only their mean is wanted, memory does not grow with the clip."""
@@ -27,7 +36,6 @@ class _Rows:
     rows: list[np.ndarray] = field(default_factory=list)
     sent: int = 0
     received: int = 0
-    error: ClipError | None = None
 
     def add(self, row: np.ndarray) -> None:
         self.received += 1
@@ -36,14 +44,14 @@ class _Rows:
         else:
             self.rows.append(row.astype(np.float64))
 
-    def result(self) -> np.ndarray | ClipError:
-        return self.error or (np.stack(self.rows) / (self.received if self.mean else 1)).astype(np.float32)
+    def result(self) -> np.ndarray:
+        return (np.stack(self.rows) / (self.received if self.mean else 1)).astype(np.float32)
 
 
 class _Batcher:
-    def __init__(self, network: Callable[[Tensor], Tensor], size: int) -> None:
-        self._network = network
-        self._size = hardware.BatchSize(size)
+    def __init__(self, lane: Lane) -> None:
+        self._network = lane.network
+        self._size = hardware.BatchSize(lane.size)
         self._waiting: list[tuple[_Rows, np.ndarray]] = []
         self._running: tuple[list[_Rows], Tensor] | None = None
 
@@ -79,20 +87,31 @@ class _Batcher:
 
 
 def run_batched(
-    network: Callable[[Tensor], Tensor], clips: Iterable[Iterable[np.ndarray]], size: int, mean: bool = False
-) -> Iterator[np.ndarray | ClipError]:
-    """For each clip, given as chunks of inputs, the network's output rows, or their mean as one row."""
-    batcher = _Batcher(network, size)
-    unfinished: deque[_Rows] = deque()
+    lanes: Sequence[Lane], clips: Iterable[Iterable[tuple[int, np.ndarray]]]
+) -> Iterator[list[np.ndarray] | ClipError]:
+    """For each clip, given as chunks of inputs with their lanes, every lane's output rows."""
+    batchers = [_Batcher(lane) for lane in lanes]
+    unfinished: deque[list[_Rows] | ClipError] = deque()
+
+    def finished() -> Iterator[list[np.ndarray] | ClipError]:
+        while unfinished:
+            if isinstance(clip := unfinished[0], ClipError):
+                yield clip
+            elif all(rows.received == rows.sent for rows in clip):
+                yield [rows.result() for rows in clip]
+            else:
+                return
+            unfinished.popleft()
+
     for chunks in clips:
-        unfinished.append(clip := _Rows(mean))
+        unfinished.append(owners := [_Rows(lane.mean) for lane in lanes])
         try:
-            for chunk in chunks:
+            for lane, chunk in chunks:
                 for unit in chunk:
-                    batcher.add(clip, unit)
+                    batchers[lane].add(owners[lane], unit)
         except ClipError as error:
-            clip.error = error
-        while unfinished and unfinished[0].received == unfinished[0].sent:
-            yield unfinished.popleft().result()
-    batcher.finish()
-    yield from (clip.result() for clip in unfinished)
+            unfinished[-1] = error
+        yield from finished()
+    for batcher in batchers:
+        batcher.finish()
+    yield from finished()

@@ -32,12 +32,21 @@ class ClipCache:
             np.save(draft, array)
 
     def fill(self, group: Mapping[str, Extractor], clips: Mapping[str, Path]) -> dict[str, str]:
-        """Run one pass over the clips, given by hash, that lack any of its features. Returns why some failed."""
-        pending = [clip for clip in clips if not all(self.has(item.key, clip) for item in group.values())]
-        label = " + ".join(group)
-        say(f"{label}: extracting {len(pending):,} clips; {len(clips) - len(pending):,} are cached.")
+        """Compute those of one pass's features that the clips, given by hash, lack. Returns why some failed."""
+        lacking: dict[tuple[str, ...], list[str]] = {}
+        for clip in clips:
+            if names := tuple(name for name, item in group.items() if not self.has(item.key, clip)):
+                lacking.setdefault(names, []).append(clip)
+        count = sum(map(len, lacking.values()))
+        say(f"{' + '.join(group)}: extracting {count:,} clips; {len(clips) - count:,} are cached.")
+        failed: dict[str, str] = {}
+        for names, pending in lacking.items():
+            failed |= self._compute({name: group[name] for name in names}, pending, clips)
+        return failed
+
+    def _compute(self, group: Mapping[str, Extractor], pending: list[str], clips: Mapping[str, Path]) -> dict[str, str]:
         failed, hashes = {}, Memo(self._state / HASHES)
-        with bar(label, len(pending), "clip") as progress:
+        with bar(" + ".join(group), len(pending), "clip") as progress:
             for index, outcome in run_pass(group, [Clip(clips[clip]) for clip in pending]):
                 if hashes.file_hash(path := clips[pending[index]]) != pending[index]:
                     raise VidcapError(f"{path} changed while it was being read. Start the run again.")

@@ -1,25 +1,25 @@
 """The features that a pretrained network gives: frames, the pyramid, segments, and sentences."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from vidcap import hardware
-from vidcap.data.video import Clip, Fit
+from vidcap.data.video import Clip, Fit, Sampling
 from vidcap.data.workers import streams
 from vidcap.errors import ClipError, VidcapError
 from vidcap.features import pyramid
 from vidcap.features.backbones.base import Backbone, TextEncoder
 from vidcap.features.backbones.loading import load_backbone
-from vidcap.features.batching import run_batched
+from vidcap.features.batching import Lane, run_batched
 from vidcap.features.extractor import Arrays, Extractor
-from vidcap.features.sampling import FrameTask, SegmentTask, decode
+from vidcap.features.sampling import SampleTask, SegmentTask, decode
+from vidcap.progress import bar
 from vidcap.recipes.settings import Frames, Pyramid, Segments, Trajectories
 
 _IMAGES = {"cpu": 8, "cuda": 288}  # in a batch
@@ -39,16 +39,18 @@ def backbone_of(extractor: Extractor) -> Backbone:
     return backbone
 
 
-def embed_clips(extractor: Extractor, clips: list[Clip]) -> Iterator[Arrays | ClipError]:
-    """Each clip's rows, by variant."""
-    settings, size = extractor.settings, batch_size(extractor)
-    for rows in run_batched(_network(extractor), decoded(extractor, clips), size, not isinstance(settings, Frames)):
+def embed_clips(variants: Mapping[str, Extractor], clips: list[Clip]) -> Iterator[Arrays | ClipError]:
+    """Each clip's rows, by variant. Sampled frames share their decoding, and the pyramid's poolings their network."""
+    extractors = list(variants.values())
+    pooled = isinstance(extractors[0].settings, Pyramid)
+    extractors = extractors[:1] if pooled else extractors
+    for rows in run_batched([_lane(each) for each in extractors], decoded(extractors, clips)):
         if isinstance(rows, ClipError):
             yield rows
-        elif isinstance(settings, Pyramid):
-            yield {pooling: rows[:, index] for index, pooling in enumerate(pyramid.POOLINGS)}
+        elif pooled:
+            yield {pooling: rows[0][:, index] for index, pooling in enumerate(pyramid.POOLINGS)}
         else:
-            yield {"": rows}
+            yield dict(zip(variants, rows, strict=True))
 
 
 def warm_up_network(extractor: Extractor) -> None:
@@ -56,10 +58,10 @@ def warm_up_network(extractor: Extractor) -> None:
     backbone = backbone_of(extractor)
     side = pyramid.frame_side(backbone.side) if isinstance(extractor.settings, Pyramid) else backbone.side
     blank = np.zeros((1, *[backbone.frames] * bool(backbone.frames), side, side, 3), np.uint8)
-    list(run_batched(_network(extractor), [[blank]], batch_size(extractor)))
+    list(run_batched([_lane(extractor)], [[(0, blank)]]))
 
 
-def _network(extractor: Extractor) -> Callable[[Tensor], Tensor]:
+def _lane(extractor: Extractor) -> Lane:
     """From a batch of decoded pixels to its rows."""
     backbone, dtype = backbone_of(extractor), hardware.compute_type(extractor.precision)
     mean, std = (255 * torch.tensor(values, device=hardware.device()) for values in (backbone.mean, backbone.std))
@@ -70,22 +72,27 @@ def _network(extractor: Extractor) -> Callable[[Tensor], Tensor]:
             return pyramid.pool(backbone.forward(pyramid.regions(images, backbone.side)).float())
         return backbone.forward(images)
 
-    return network
+    return Lane(network, batch_size(extractor), mean=not isinstance(extractor.settings, Frames))
 
 
-def decoded(extractor: Extractor, clips: list[Clip]) -> Iterator[Iterable[np.ndarray]]:
-    """For each clip, chunks of the frames or segments that the network reads."""
-    settings, backbone = extractor.settings, backbone_of(extractor)
-    task: FrameTask | SegmentTask
-    if isinstance(settings, Frames):
-        task = FrameTask(clips[0], backbone.fit, count=settings.frames)
-    elif isinstance(settings, Pyramid):
-        side = pyramid.frame_side(backbone.side)
-        task = FrameTask(clips[0], Fit(stretch=(side, side)), fps=settings.fps)
-    else:
-        assert isinstance(settings, Segments)
+def decoded(extractors: Sequence[Extractor], clips: list[Clip]) -> Iterator[Iterable[tuple[int, np.ndarray]]]:
+    """For each clip, chunks of the frames or segments that each extractor's network reads."""
+    task: SampleTask | SegmentTask
+    if isinstance(settings := extractors[0].settings, Segments):
+        (backbone,) = map(backbone_of, extractors)
         task = SegmentTask(clips[0], backbone.fit, backbone.frames, None if settings.spread else settings.length)
+    else:
+        task = SampleTask(clips[0], tuple(map(_sampling, extractors)))
     return streams(decode, (replace(task, clip=clip) for clip in clips))
+
+
+def _sampling(extractor: Extractor) -> Sampling:
+    settings, backbone = extractor.settings, backbone_of(extractor)
+    if isinstance(settings, Pyramid):
+        side = pyramid.frame_side(backbone.side)
+        return Sampling(Fit(stretch=(side, side)), fps=settings.fps)
+    assert isinstance(settings, Frames)
+    return Sampling(backbone.fit, settings.frames)
 
 
 def batch_size(extractor: Extractor) -> int:
@@ -111,8 +118,14 @@ def embed_sentences(encoder: TextEncoder, sentences: Sequence[str]) -> np.ndarra
     by_length = defaultdict(list)
     for index, row in enumerate(tokens):
         by_length[len(row)].append(index)
-    parts: list[Any] = []
-    for indices in by_length.values():
-        chunk = np.array([tokens[index] for index in indices])
-        parts += run_batched(encoder.forward, [[chunk]], _SENTENCES[hardware.device().type])
+    parts: list[np.ndarray] = []
+    lane = Lane(encoder.forward, _SENTENCES[hardware.device().type])
+    with bar("embedding", len(tokens), "sentence") as progress:
+        for indices in by_length.values():
+            for start in range(0, len(indices), lane.size):
+                chunk = np.array([tokens[index] for index in indices[start : start + lane.size]])
+                (rows,) = run_batched([lane], [[(0, chunk)]])
+                assert isinstance(rows, list)
+                parts += rows
+                progress.update(len(chunk))
     return np.concatenate(parts)[np.argsort(np.concatenate(list(by_length.values())))]

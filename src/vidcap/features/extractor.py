@@ -12,7 +12,7 @@ from vidcap.data.workers import results, with_retry
 from vidcap.errors import ClipError
 from vidcap.features.backbones.weights import Assets
 from vidcap.recipes.schema import to_plain
-from vidcap.recipes.settings import Feature, Precomputed, Pyramid, Trajectories
+from vidcap.recipes.settings import Feature, Frames, Precomputed, Pyramid, Trajectories
 from vidcap.storage import digest
 
 # Part of every cache key. A kind's number goes up when its values change, which tests on fixed outputs enforce.
@@ -50,7 +50,7 @@ class Extractor:
         """Tells apart the features that one pass over a clip gives."""
         if isinstance(self.settings, Pyramid):
             return self.settings.pooling
-        return self.settings.variant if isinstance(self.settings, Trajectories) else ""
+        return self.settings.variant if isinstance(self.settings, Trajectories) else self.key
 
     @property
     def shared_pass(self) -> str:
@@ -58,6 +58,8 @@ class Extractor:
             return f"trajectories {self.settings.short_side}"
         if isinstance(self.settings, Pyramid):
             return replace(self, settings=replace(self.settings, pooling="mean_mean")).key
+        if isinstance(self.settings, Frames) and self.decoder == "pyav":  # decord gives frames in only one size
+            return "frames"
         return self.key
 
     def ready_a_worker(self) -> None:
@@ -71,7 +73,7 @@ class Extractor:
 
 
 def passes(extractors: Mapping[str, Extractor]) -> list[dict[str, Extractor]]:
-    """Group the features that share their decoding and most of their work."""
+    """Group the features that share their decoding, and perhaps most of their work."""
     groups: dict[tuple[str, int], dict[str, Extractor]] = {}
     rivals: dict[tuple[str, str], list[str]] = {}  # one pass gives each variant once, with one set of codebooks
     for name, extractor in extractors.items():
@@ -86,18 +88,19 @@ def run_pass(group: Mapping[str, Extractor], clips: Sequence[Clip]) -> Iterator[
     if not clips:
         return
     first = next(iter(group.values()))
+    variants = {extractor.variant: extractor for extractor in group.values()}
     if isinstance(first.settings, Trajectories):
         from vidcap.features.motion import encode_clips
 
-        attempt = partial(encode_clips, {extractor.variant: extractor for extractor in group.values()})
+        attempt = partial(encode_clips, variants)
     else:
         from vidcap.features.embedding import embed_clips
 
-        attempt = partial(embed_clips, first)
+        attempt = partial(embed_clips, variants)
     for index, outcome in with_retry(attempt, [replace(clip, decoder=first.decoder) for clip in clips]):
         if isinstance(outcome, ClipError):
             yield index, outcome
-        elif not all(np.isfinite(array).all() for array in outcome.values()):
-            yield index, ClipError(f"its feature {next(iter(group))} is not finite; try precision=float32")
-        else:
-            yield index, {name: outcome[extractor.variant] for name, extractor in group.items()}
+            continue
+        arrays = {name: outcome[extractor.variant] for name, extractor in group.items()}
+        broken = next((name for name, array in arrays.items() if not np.isfinite(array).all()), None)
+        yield index, ClipError(f"its feature {broken} is not finite; try precision=float32") if broken else arrays

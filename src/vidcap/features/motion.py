@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
-from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -16,7 +15,7 @@ from vidcap.features import trajectories
 from vidcap.features.backbones.weights import Assets
 from vidcap.features.codebooks import CODEBOOKS
 from vidcap.features.extractor import Arrays, Extractor
-from vidcap.features.sampling import FrameTask, decode
+from vidcap.features.sampling import EveryFrameTask, decode
 from vidcap.recipes.settings import Trajectories
 
 T = TypeVar("T")
@@ -33,10 +32,11 @@ def over_frames(short_side: int, tasks: list[tuple[Work[T], Clip]]) -> Iterator[
     if not hardware.has_cuda():
         yield from results(partial(_on_cpu, fit), tasks)
         return
-    decoded = streams(decode, (FrameTask(clip, fit) for _, clip in tasks), tasks_ahead=1, items_ahead=_CHUNKS_AHEAD)
+    wanted = (EveryFrameTask(clip, fit) for _, clip in tasks)
+    decoded = streams(decode, wanted, tasks_ahead=1, items_ahead=_CHUNKS_AHEAD)
     for (work, _), chunks in zip(tasks, decoded, strict=True):
         try:
-            yield work(chain.from_iterable(chunks), "cuda")
+            yield work((frame for _, chunk in chunks for frame in chunk), "cuda")
         except ClipError as error:
             yield error
 

@@ -1,24 +1,29 @@
 """What a worker decodes for a network: chunks of uint8 frames or segments. Workers import no torch."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, repeat
 
 import numpy as np
 
-from vidcap.data.video import Clip, Fit, read_frames, sample_frames
+from vidcap.data.video import Clip, Fit, Sampling, read_frames, sample_frames, sample_together
 
 _CHUNK_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
-class FrameTask:
-    """`count` frames, or `fps` a second, or with neither every frame."""
+class SampleTask:
+    """Each sampling is a lane. The other tasks have only lane 0."""
 
     clip: Clip
+    samplings: tuple[Sampling, ...]
+
+
+@dataclass(frozen=True)
+class EveryFrameTask:
+    clip: Clip
     fit: Fit
-    count: int | None = None
-    fps: float | None = None
 
 
 @dataclass(frozen=True)
@@ -31,16 +36,20 @@ class SegmentTask:
     length: int | None
 
 
-def decode(task: FrameTask | SegmentTask) -> Iterator[np.ndarray]:
-    """Chunks of shape (n, height, width, 3), or (n, keep, height, width, 3) for segments."""
-    if isinstance(task, SegmentTask):
-        units = _segments(task)
-    elif task.count or task.fps:
-        units = sample_frames(task.clip, task.fit, task.count, task.fps or 1.0)
+def decode(task: SampleTask | EveryFrameTask | SegmentTask) -> Iterator[tuple[int, np.ndarray]]:
+    """Chunks, each with its lane, of shape (n, height, width, 3), or (n, keep, height, width, 3) for segments."""
+    units: Iterable[tuple[int, np.ndarray]]
+    if isinstance(task, SampleTask):
+        units = sample_together(task.clip, task.samplings)
     else:
-        units = read_frames(task.clip, task.fit)
-    for first in units:
-        yield np.stack([first, *islice(units, _CHUNK_BYTES // first.nbytes)])
+        units = zip(repeat(0), _segments(task) if isinstance(task, SegmentTask) else read_frames(task.clip, task.fit))
+    waiting = defaultdict(list)
+    for lane, unit in units:
+        waiting[lane].append(unit)
+        if len(waiting[lane]) * unit.nbytes > _CHUNK_BYTES:
+            yield lane, np.stack(waiting.pop(lane))
+    for lane, rest in waiting.items():
+        yield lane, np.stack(rest)
 
 
 def _segments(task: SegmentTask) -> Iterator[np.ndarray]:
