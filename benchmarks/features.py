@@ -58,17 +58,28 @@ def measure(options: Options) -> None:
         (GoogLeNet(aux_logits=False, init_weights=False), Pyramid(backbone="googlenet"), repeated(2), "crops"),
         (C3D(), Segments(backbone="c3d"), repeated(2), "segments"),
     ]
+    sampled = {}
     for network, settings, chosen, unit in cases:
         save_file(network.state_dict(), file := options.scratch / f"{Path(settings.backbone).name}.safetensors")
         extractor = Extractor(settings, find_weights(settings.backbone, str(file), options.scratch))
         _compare(extractor, chosen, unit, device, dtype)
         if gpu:
             _check_against_cpu(extractor, clips[-1])
+        if isinstance(settings, Frames):
+            sampled[settings.backbone] = extractor
+    _together(sampled, repeated(12))
     if options.data and not options.large:
         real = [Clip(path) for path in sorted((options.data / "msvd" / "videos").iterdir())]
         _trajectories("MSVD's clips", real * (10 if gpu else 1), options.scratch)
     else:
         _trajectories("clips in which everything moves", repeated(2), options.scratch)
+
+
+def _together(group: dict[str, Extractor], clips: list[Clip]) -> None:
+    together, apart = fastest(
+        lambda: dict(run_pass(group, clips)), lambda: [dict(run_pass(dict([each]), clips)) for each in group.items()]
+    )
+    show("both kinds of frames in one pass, as in the default recipe", len(clips), "clips", together, "in two", apart)
 
 
 def _trajectories(title: str, clips: list[Clip], scratch: Path) -> None:
@@ -85,7 +96,7 @@ def _compare(extractor: Extractor, clips: list[Clip], unit: str, device: torch.d
     backbone, gpu = backbone_of(extractor), device.type == "cuda"
 
     def decode() -> int:
-        return sum(len(chunk) for chunks in decoded(extractor, clips) for chunk in chunks)
+        return sum(len(chunk) for chunks in decoded([extractor], clips) for _, chunk in chunks)
 
     each = REGIONS if unit == "crops" else 1
     inputs = decode() * each

@@ -5,13 +5,15 @@ backbones, and captions clips of MSR-VTT's size, in full HD, and of ten minutes.
 """
 
 import os
+import signal
 import socket
 import subprocess
 import sys
 import time
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
@@ -52,9 +54,10 @@ def measure(options: Options) -> None:
     caption = [*VIDCAP, "caption", clips[0], "--workspace", workspace, "--model", "1"]
     show_stage("vidcap caption, the first time", caption)
     _versus("vidcap caption, one clip from cold", caption, {"importing torch and reading the weights": (load, None)})
+    _from_mlflow_server(model, caption, load, options.scratch)
 
-    _api(workspace, clips, {name: write_video(options.scratch / f"{name}.mp4", *at, 0) for name, at in others.items()})
-    _server(workspace, clips)
+    others = {name: write_video(options.scratch / f"{name}.mp4", *at, 0) for name, at in others.items()}
+    _api_and_server(workspace, clips, others)
     if not options.large:
         _kubeflow(options.scratch)
 
@@ -74,37 +77,59 @@ def _empty_pipeline(folder: Path) -> Path:
     return folder
 
 
-def _api(workspace: Path, clips: list[Path], others: dict[str, Path]) -> None:
+@contextmanager
+def _serving(command: list) -> Iterator[str]:
+    """Start a server on a free port, and yield its URL once it answers."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*map(str, command), "--port", str(port)], start_new_session=True, **quiet) as server:
+        try:
+            while server.poll() is None:
+                with suppress(OSError), urlopen(f"http://127.0.0.1:{port}/health"):
+                    break
+                time.sleep(0.2)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            os.killpg(server.pid, signal.SIGTERM)
+
+
+def _from_mlflow_server(model: Path, caption: list, load: list, scratch: Path) -> None:
+    from mlflow import MlflowClient
+
+    store = ["--backend-store-uri", f"sqlite:///{scratch}/server.db", "--artifacts-destination", scratch / "served"]
+    mlflow = ["env", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false", sys.executable, "-m", "mlflow"]
+    with _serving([*mlflow, "server", *store, "--workers", 1]) as url:
+        client = MlflowClient(url, url)
+        run = client.create_run("0").info
+        client.log_artifacts(run.run_id, str(model), "model")
+        client.create_registered_model("vidcap")
+        client.create_model_version("vidcap", f"{run.artifact_uri}/model", run.run_id)
+        remote = ["env", f"MLFLOW_TRACKING_URI={url}", *caption]
+        show_stage("the same with the model on an MLflow server, the first time", remote)
+        _versus("the same again", remote, {"importing torch and reading the weights": (load, None)})
+
+
+def _api_and_server(workspace: Path, clips: list[Path], others: dict[str, Path]) -> None:
     from vidcap import Captioner
 
     captioner = Captioner.load(1, workspace)
-    cases = {"one clip": clips[:1], f"{len(clips)} clips": clips} | {name: [clip] for name, clip in others.items()}
-    seconds = fastest(*(partial(captioner.caption, chosen) for chosen in cases.values()))
-    for (name, chosen), each in zip(cases.items(), seconds, strict=True):
-        show(f"Captioner.caption, {name}", len(chosen), "clips", each)
+    for name, clip in others.items():
+        show(f"Captioner.caption, {name}", 1, "", *fastest(partial(captioner.caption, clip)))
+    with (
+        _serving([*VIDCAP, "serve", "--workspace", workspace, "--model", "1"]) as url,
+        ThreadPoolExecutor(8) as clients,
+    ):
 
+        def post(clip: Path) -> None:
+            with urlopen(f"{url}/caption", clip.read_bytes()) as reply:
+                assert b'"error":null' in reply.read()
 
-def _server(workspace: Path, clips: list[Path]) -> None:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-
-    def post(clip: Path) -> None:
-        with urlopen(f"http://127.0.0.1:{port}/caption", clip.read_bytes()) as reply:
-            assert b'"error":null' in reply.read()
-
-    serve = [*VIDCAP, "serve", "--workspace", str(workspace), "--model", "1", "--port", str(port)]
-    with subprocess.Popen(serve, stderr=subprocess.DEVNULL) as server, ThreadPoolExecutor(8) as clients:
-        try:
-            while server.poll() is None:
-                with suppress(OSError):
-                    post(clips[0])
-                    break
-                time.sleep(0.2)
-            one, many = fastest(lambda: post(clips[0]), lambda: list(clients.map(post, clips)))
-        finally:
-            server.terminate()
-    show("vidcap serve, one client", 1, "clips", one)
-    show("vidcap serve, eight clients", len(clips), "clips", many)
+        for name, chosen in (("one client", clips[:1]), ("eight clients", clips)):
+            served, called = fastest(
+                lambda chosen=chosen: list(clients.map(post, chosen)), partial(captioner.caption, chosen), repeats=4
+            )
+            show(f"vidcap serve, {name}", len(chosen), "clips", served, "Captioner.caption", called)
 
 
 def _kubeflow(scratch: Path) -> None:
