@@ -98,11 +98,15 @@ def publishing(folder: Path, kind: str) -> Iterator[Path]:
         write_json(draft / MANIFEST, {"kind": kind, "format": FORMAT})
         for path in files_under(draft).values():
             _flush(path)
-        (folder / MANIFEST).unlink(missing_ok=True)  # first, so that a half-removed folder is not taken for whole
-        shutil.rmtree(folder, ignore_errors=True)
+        unpublish(folder)
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def unpublish(folder: Path) -> None:
+    (folder / MANIFEST).unlink(missing_ok=True)  # first, so that a half-removed folder is not taken for whole
+    shutil.rmtree(folder, ignore_errors=True)
 
 
 def is_published(folder: Path) -> bool:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from vidcap.storage import MANIFEST, cache_folder, is_published, publishing
+from vidcap.storage import cache_folder, is_published, publishing, unpublish
 
 _KEPT = 3  # besides any that a running process has loaded
 
@@ -55,7 +55,6 @@ def _make_room(root: Path) -> None:
             descriptor = os.open(folder, os.O_RDONLY)
             try:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                (folder / MANIFEST).unlink(missing_ok=True)  # first, so that the rest is not taken for whole
-                shutil.rmtree(folder)
+                unpublish(folder)
             finally:
                 os.close(descriptor)
