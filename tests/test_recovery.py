@@ -78,7 +78,7 @@ def test_a_killed_demo_ends_as_an_unbroken_one(tiny_run, tmp_path, milestone, de
     while not any(demo.workspace.glob(milestone)):
         assert run.poll() is None
         time.sleep(0.02)
-    time.sleep(delay / 10 if milestone in MILESTONES[-3:] else delay)  # these are moments from the end
+    time.sleep(delay / 10 if milestone in MILESTONES[-2:] else delay)  # these are moments from the end
     os.killpg(run.pid, signal.SIGKILL)
     assert run.wait() == -signal.SIGKILL
     demo.finish(tiny_run)
