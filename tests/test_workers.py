@@ -1,13 +1,15 @@
 import os
+import signal
 import time
 from functools import partial
 from pathlib import Path
 from queue import SimpleQueue
 
 import numpy as np
+import pytest
 
 from vidcap.data import workers
-from vidcap.errors import ClipError
+from vidcap.errors import ClipError, VidcapError
 
 
 def act(task):
@@ -19,7 +21,7 @@ def act(task):
         raise ClipError("a bad clip")
     if isinstance(task, Path) and not task.exists():
         task.touch()
-        os._exit(1)
+        os.kill(os.getpid(), signal.SIGKILL)
     return task
 
 
@@ -33,7 +35,7 @@ def test_a_worker_that_dies_or_hangs_costs_one_clip(monkeypatch):
     outcomes = list(workers.results(act, [1, "die", 2, "hang", 3, "bad", 4]))
     assert outcomes[::2] == [1, 2, 3, 4]
     assert [str(error) for error in outcomes[1::2]] == [
-        "its worker process died",
+        "its worker process died (Aborted)",
         "decoding made no progress for 6 seconds",
         "a bad clip",
     ]
@@ -42,6 +44,16 @@ def test_a_worker_that_dies_or_hangs_costs_one_clip(monkeypatch):
 def test_a_worker_lost_by_chance_costs_nothing(tmp_path):
     tasks = [1, tmp_path / "dies once", 2]
     assert dict(workers.with_retry(partial(workers.results, act), tasks)) == dict(enumerate(tasks))
+
+
+@pytest.mark.parametrize(
+    ("function", "task", "cause"),
+    [(abs, "text", "TypeError: bad operand"), (os._exit, 3, "exited with status 3"), (act, "die", "5 clips in a row")],
+)
+def test_a_fault_that_is_not_a_clips_stops_the_job(function, task, cause):
+    with pytest.raises(VidcapError, match=f"(?s){cause}.*fault in vidcap or its environment") as raised:
+        list(workers.with_retry(partial(workers.results, function), [task] * 50))
+    assert not isinstance(raised.value, ClipError)
 
 
 def test_an_abandoned_stream_does_not_leak_into_the_next():

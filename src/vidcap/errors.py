@@ -13,6 +13,10 @@ class ClipError(VidcapError):
     """One clip cannot be used; the others go on."""
 
 
+class TransientError(ClipError):
+    """A clip's file was out of reach, or its worker was lost. Its content may be fine, so this is never stored."""
+
+
 def without_secrets(text: str) -> str:
     """Text that may be stored or shown: its URLs lose their passwords and query strings, which may be signatures."""
     return re.sub(r"(://)(?:[^/@\s]*@)?([^?\s]*)(?:\?[^\s\"']*)?", r"\1\2", text)

@@ -1,17 +1,19 @@
 """Open a video file safely, find its film, and tell whether the file is whole."""
 
+import errno
 import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import dropwhile
 from pathlib import Path
+from typing import Any
 
 import av
 from av.stream import Disposition
 
 from vidcap.data import limits
-from vidcap.errors import ClipError
+from vidcap.errors import ClipError, TransientError
 
 # Only formats that hold their own data. FFmpeg's playlists and scripts would read other files and URLs.
 _FORMATS = (
@@ -20,6 +22,9 @@ _FORMATS = (
 )
 _WHOLE = 0.9  # good files reach 0.98 or more of their declared duration
 _SLACK_SECONDS = 0.2
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # these say nothing about the file
+# Tags need not be UTF-8. PyAV 19 accepts any bytes, but it needs Python 3.12, and PyAV 18 has to be told.
+_ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
 
 class Container:
@@ -30,13 +35,13 @@ class Container:
                 # By descriptor, so that FFmpeg sees content only, and never takes a name for a protocol or a pattern.
                 file = stack.enter_context(os.fdopen(os.open(path, os.O_RDONLY), "rb"))
                 options = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
-                self.input = stack.enter_context(
-                    av.open(file, mode="r", container_options=options, metadata_errors="replace")
-                )
+                self.input = stack.enter_context(av.open(file, mode="r", container_options=options, **_ANY_TAGS))
             except av.FFmpegError as error:
                 raise ClipError(_diagnose(path, error)) from error
             except OSError as error:
-                raise ClipError(f"cannot be read: {error.strerror}") from error
+                if error.errno in _EXHAUSTED:
+                    raise
+                raise TransientError(f"cannot be read: {error.strerror}") from error
             self.format = self.input.format.name.split(",")[0]
             self.stream = self._film()
             self.stream.codec_context.thread_count = 1  # parallelism comes from worker processes
@@ -81,6 +86,8 @@ class Container:
                     yield packet
         except av.FFmpegError as error:
             raise ClipError(f"damaged: {error.strerror}") from error
+        except OSError as error:
+            raise TransientError(f"cannot be read: {error.strerror}") from error
 
     def packets_from(self, seconds: float) -> Iterator[av.Packet]:
         """The packets from a key frame near this time on the file's clock; none if the seek fails."""

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from vidcap.errors import ClipError
+from vidcap.errors import ClipError, TransientError
 
 MAX_VIDEO_BYTES = 64 * 2**30
 MAX_SIDE = 8192  # pixels; 8K video is 7680 or 8192 wide
@@ -15,10 +15,10 @@ MAX_ARRAY_BYTES = 256 * 2**20  # one clip's precomputed features
 
 def check_video_file(path: Path) -> None:
     if not path.is_file():
-        raise ClipError("not a file" if path.exists() else "no such file")
+        raise TransientError("not a file" if path.exists() else "no such file")
     size = path.stat().st_size
     if size == 0:
-        raise ClipError("the file is empty")
+        raise TransientError("the file is empty")
     if size > MAX_VIDEO_BYTES:
         raise ClipError(f"the file has {size / 2**30:.0f} GiB, past the limit of {MAX_VIDEO_BYTES // 2**30} GiB")
 

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,13 +22,14 @@ from threading import Event
 from typing import Any, TypeVar
 
 from vidcap.data.channel import Channel
-from vidcap.errors import ClipError, VidcapError
+from vidcap.errors import ClipError, TransientError, VidcapError
 from vidcap.hardware import cores
 
 Task = TypeVar("Task")
 Item = TypeVar("Item")
 
 DEADLINE_SECONDS = 120.0  # without a decoded frame; generous, because a first clip may compile kernels
+_LOST_IN_A_ROW = 5  # so many workers are not lost to bad clips
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 _ONE_THREAD["OPENCV_FOR_THREADS_NUM"] = "1"
 
@@ -35,8 +37,19 @@ _parent: Channel | None = None
 _last_beat = 0.0
 
 
-class WorkerLost(ClipError):
-    """The worker died or hung. The clip itself may be fine, so the verdict is not remembered."""
+class WorkerLost(TransientError):
+    """The worker died or hung."""
+
+
+class WorkerFault(VidcapError):
+    """A worker failed for a reason that is not the clip's, so the whole job stops."""
+
+    def __str__(self) -> str:
+        return (
+            f"A worker process failed: {self.args[0]}\n"
+            "This is a fault in vidcap or its environment. Check the machine's memory and the installed packages. "
+            "VIDCAP_DEBUG=1 shows where it happened."
+        )
 
 
 def heartbeat() -> None:
@@ -54,16 +67,23 @@ def serve(descriptor: int) -> None:
     _parent = Channel(socket.socket(fileno=descriptor))
     with suppress(EOFError, ConnectionError):
         while True:
-            function, task = _parent.receive()
-            try:
-                result = function(task)
-                for item in result if isinstance(result, Iterator) else [result]:
-                    _parent.send(("item", item))
-                _parent.send(("end", None))
-            except (VidcapError, OSError) as error:
-                _parent.send(("end", error))
-            except Exception as error:
-                _parent.send(("end", WorkerLost(f"its worker failed with {type(error).__name__}: {error}")))
+            _parent.send(("end", _work(_parent)))
+
+
+def _work(parent: Channel) -> Exception | None:
+    """Receive one task and send its items. Returns the error that ended it, if any."""
+    try:
+        function, task = parent.receive()  # this imports the function's module, which may fail
+        result = function(task)
+        for item in result if isinstance(result, Iterator) else [result]:
+            parent.send(("item", item))
+    except VidcapError as error:
+        return error
+    except Exception as error:
+        fault = WorkerFault(f"{type(error).__name__}: {error}")
+        fault.add_note(traceback.format_exc())
+        return fault
+    return None
 
 
 def _import_path() -> list[str]:
@@ -101,6 +121,15 @@ def _hire() -> _Worker:
             worker.stop()
         return worker
     return _Worker()
+
+
+def _death(process: "subprocess.Popen[bytes]") -> Exception:
+    """A decoder that crashes on a clip dies of a signal. A worker that exits could not start or run at all."""
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(5)
+    if process.returncode is None or process.returncode >= 0:
+        return WorkerFault(f"it exited with status {process.returncode}; see its message above.")
+    return WorkerLost(f"its worker process died ({signal.strsignal(-process.returncode)})")
 
 
 class _Stream:
@@ -144,7 +173,8 @@ class _Stream:
                 heard = time.monotonic()
             return None
         except (EOFError, OSError):
-            return WorkerLost("its worker process died")
+            assert worker
+            return _death(worker.process)
         finally:
             if worker:
                 worker.stop()
@@ -198,12 +228,21 @@ def results(function: Callable[[Task], Item], tasks: Iterable[Task]) -> Iterator
 def with_retry(
     attempt: Callable[[list[Task]], Iterable[Item | ClipError]], tasks: list[Task]
 ) -> Iterator[tuple[int, Item | ClipError]]:
-    """Each task's index and outcome. A task whose worker was lost, perhaps by chance, is tried once more at the end."""
-    lost = []
-    for index, outcome in enumerate(attempt(tasks)):
-        if isinstance(outcome, WorkerLost):
-            lost.append(index)
+    """Each task's index and outcome. A task that failed transiently, perhaps by chance, is tried again at the end."""
+    again = []
+    for index, outcome in enumerate(_unless_all_are_lost(attempt(tasks))):
+        if isinstance(outcome, TransientError):
+            again.append(index)
         else:
             yield index, outcome
-    if lost:
-        yield from zip(lost, attempt([tasks[index] for index in lost]), strict=True)
+    if again:
+        yield from zip(again, attempt([tasks[index] for index in again]), strict=True)
+
+
+def _unless_all_are_lost(outcomes: Iterable[Item | ClipError]) -> Iterator[Item | ClipError]:
+    lost = 0
+    for outcome in outcomes:
+        lost = lost + 1 if isinstance(outcome, WorkerLost) else 0
+        if lost == _LOST_IN_A_ROW:
+            raise WorkerFault(f"for {lost} clips in a row, {outcome}.")
+        yield outcome
