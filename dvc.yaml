@@ -56,6 +56,7 @@ stages:
       - outputs/plan/keys/ensemble.json
       - outputs/validate/captions.json
       - outputs/validate/hashes.json
+      - outputs/validate/copies.json
       - outputs/extract
       - outputs/corpus/corpus.json
       - outputs/generator

@@ -86,7 +86,7 @@ def _trajectories(title: str, clips: list[Clip], scratch: Path) -> None:
     save_file({name: torch.tensor(words) for name, words in random_codebooks(KINDS)["dt"].items()}, scratch / CODEBOOKS)
     both = {kind: Extractor(Trajectories(improved=kind == "idt"), Assets(scratch, "random")) for kind in KINDS}
     dict(run_pass(both, clips[:2]))  # which compiles
-    frames = sum(verdict["frames"] for verdict in results(check, clips))
+    frames = sum(survey.frames for survey in results(check, clips))
     for group in ({"dt": both["dt"]}, both):
         seconds = fastest(lambda group=group: dict(run_pass(group, clips)), repeats=1)
         show(f"{' and '.join(group)}, on {title}", frames, "frames", *seconds)

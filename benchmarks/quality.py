@@ -35,11 +35,11 @@ ROWS = {
     "consensus": (
         "+ consensus over beams and samples",
         "clip",
-        [*_ONE, "pool.neighbours=0", "pool.evaluator_weight=0"],
+        [*_ONE, "pool.evaluator_weight=0"],
     ),
-    "siglip": ("+ a second generator, on SigLIP", "default", ["pool.neighbours=0", "pool.evaluator_weight=0"]),
-    "evaluator": ("+ the evaluator's weights", "default", ["pool.neighbours=0"]),
-    "default": ("+ neighbours' captions: `default`", "default", []),
+    "siglip": ("+ a second generator, on SigLIP", "default", ["pool.evaluator_weight=0"]),
+    "default": ("+ the evaluator's weights: `default`", "default", []),
+    "neighbours": ("`default` with `pool.neighbours=8`", "default", ["pool.neighbours=8"]),
     "clip": ("the same on CLIP alone: `clip`", "clip", []),
 }
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from vidcap.errors import VidcapError
+from vidcap.errors import VidcapError, shown
 from vidcap.recipes.job import Job
 from vidcap.recipes.schema import from_plain, to_plain
 from vidcap.stages.layout import Layout
@@ -54,10 +54,10 @@ def step(launch: str, name: str) -> Iterator[Layout]:
     try:
         yield layout
     except VidcapError as error:
-        write_json(record, {"failure": str(error)})
-        raise SystemExit(f"Error: {error}") from error
+        write_json(record, {"failure": shown(str(error))})
+        raise SystemExit(shown(f"Error: {error}")) from error
     except Exception as error:
-        write_json(record, {"failure": f"{type(error).__name__}: {error}"})
+        write_json(record, {"failure": shown(f"{type(error).__name__}: {error}")})
         raise
     write_json(record, {"failure": None})
 

@@ -19,13 +19,13 @@ def begin(launch: str, job: str, shards: int, mlflow_url: str, mlflow_run: dsl.O
 
     from vidcap.components.launch import step, unpack
     from vidcap.errors import VidcapError
-    from vidcap.tracking.runs import open_run
+    from vidcap.tracking.preflight import begin_run
 
     with step(launch, "begin") as layout:
         if shards < 1:
             raise VidcapError(f"The parameter 'shards' must be at least 1, not {shards}.")
         checked = unpack(job)
-        experiment_id, run_id = open_run(layout.workspace, checked.experiment, launch)
+        experiment_id, run_id = begin_run(checked, layout.workspace, launch)
         url = f"{mlflow_url.rstrip('/')}/#/experiments/{experiment_id}/runs/{run_id}"
         Path(mlflow_run.path).write_text(f"[MLflow run {run_id}]({url})\n")
         mlflow_run.metadata.update(run_id=run_id, url=url)

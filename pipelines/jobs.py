@@ -7,7 +7,7 @@ from typing import Any
 
 from vidcap.errors import VidcapError
 from vidcap.pipelines.cluster import Cluster
-from vidcap.recipes.job import Job, make_job, named_paths
+from vidcap.recipes.job import Job, make_job, named_paths, refuse_secrets
 from vidcap.stages.fetch import is_url, map_paths
 
 
@@ -22,6 +22,9 @@ def make_cluster_job(cluster: Cluster, **options: Any) -> Job:
         captions=tuple(options.get("captions", ())),
         remote=job.remote or f"s3://{cluster.bucket}/features",
     )
+
+    for feature in job.recipe.features.values():
+        refuse_secrets(getattr(feature, "weights", None))
 
     def checked(path: str) -> str:
         if is_url(path) or PurePosixPath(path).is_relative_to(cluster.mount):

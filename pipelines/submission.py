@@ -10,7 +10,7 @@ import kfp_server_api as api
 import yaml
 from urllib3.exceptions import HTTPError
 
-from vidcap.errors import VidcapError
+from vidcap.errors import VidcapError, without_secrets
 from vidcap.progress import say
 
 POLL_SECONDS = 5.0
@@ -44,6 +44,8 @@ class Server:
     def __init__(self, host: str, token: str | None = None, namespace: str | None = None) -> None:
         if urlsplit(host).scheme not in ("http", "https"):
             raise VidcapError(f"--host takes a URL such as http://localhost:8080, not '{host}'.")
+        if without_secrets(host) != host:
+            raise VidcapError("--host is printed, so it may hold no user, password or query. Use --token instead.")
         self.host = host.rstrip("/")
         self.namespace = namespace
         self._client = api.ApiClient(api.Configuration(host=self.host))

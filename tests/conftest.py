@@ -33,6 +33,28 @@ def java():
         pytest.skip("METEOR needs Java")
 
 
+@pytest.fixture
+def no_java(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """A folder with an empty MLflow store."""
+    from vidcap.tracking.store import connected
+
+    with connected(folder := tmp_path_factory.mktemp("registry"), create=True):
+        return folder
+
+
+@pytest.fixture
+def models(store, request):
+    from vidcap.tracking.registry import registry
+
+    with registry(store, request.node.name) as opened:
+        yield opened
+
+
 @dataclass
 class Run:
     workspace: Path
@@ -43,7 +65,7 @@ class Run:
 @pytest.fixture(scope="session")
 def tiny_run(tmp_path_factory):
     """A finished run of the demo. Its folder's name would break any command or URL that did not quote it."""
-    workspace = tmp_path_factory.mktemp("runs") / "my work$pace é"
+    workspace = tmp_path_factory.mktemp("runs") / "my {work}$pace é"
     done = vidcap("run", "--demo", "--recipe", TINY, "--workspace", workspace, "--json")
     return Run(workspace, json.loads(done.stdout), done.stderr)
 

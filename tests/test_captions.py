@@ -7,7 +7,7 @@ from support import write_csv
 
 from vidcap.data.captions import read_captions, seeded_split
 from vidcap.data.text import sentence, tokenize, why_not_words, words
-from vidcap.data.videos_folder import NameIndex, videos_under
+from vidcap.data.videos_folder import NameIndex, list_folder
 from vidcap.errors import ClipError, VidcapError
 
 CLIPS = {
@@ -58,7 +58,7 @@ def test_an_extension_is_dropped_unless_it_tells_two_clips_apart(tmp_path):
     rows = [("a.mp4", "one"), ("a", "two"), ("b.mp4", "three"), ("b.mov", "four")]
     clips = read(write_csv(tmp_path / "a.csv", rows, header=("video_id", "caption")))
     assert clips == {"a": ["one", "two"], "b.mov": ["four"], "b.mp4": ["three"]}
-    assert NameIndex([("b.mp4", 1), ("b.MOV", 2)], "videos").find("b.mov") == 2
+    assert NameIndex([("b.mp4", 1), ("b.MOV", 2)], "videos").match(["b.mov"]) == {"b.mov": 2}
 
 
 def test_msrvtt_in_two_files_is_one_data_set(tmp_path):
@@ -127,10 +127,25 @@ def test_videos_are_found_however_they_are_named(tmp_path):
     for name in [*(f"videos/{name}" for name in names), "outside.mp4"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
-    found = [path.relative_to(tmp_path / "videos").as_posix() for path in videos_under(tmp_path / "videos")]
+    found = [path.relative_to(tmp_path / "videos").as_posix() for path in list_folder(tmp_path / "videos").videos]
     assert sorted(found) == sorted(names[:4])
     index = NameIndex(((name, name) for name in found), "videos")
-    assert [index.find(clip) for clip in ("UPPER", "my clip é", "a/twin", "data/b/twin")] == names[:4]
+    assert list(index.match(["UPPER", "my clip é", "a/twin", "data/b/twin"]).values()) == names[:4]
     for clip, cause in (("twin", "several"), ("../outside", "not found"), (str(tmp_path / "outside"), "not found")):
-        with pytest.raises(ClipError, match=cause):
-            index.find(clip)
+        error = index.match([clip])[clip]
+        assert isinstance(error, ClipError) and cause in str(error)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        (["001.mp4"], {"cam1/001": None, "cam2/001": None}),
+        (["001.mp4"], {"001": "001.mp4", "cam2/001": None}),
+        (["cam1/001.mp4"], {"001": None, "cam1/001": "cam1/001.mp4"}),
+        (["a.mp4"], {"a.mp4": "a.mp4", "a.mov": None}),
+        (["a.mp4", "a.ogg", "a.h264", "b.h264"], {"a": "a.mp4", "b": "b.h264"}),
+    ],
+)
+def test_no_file_goes_to_two_ids(files, expected):
+    found = NameIndex(((name, name) for name in files), "videos").match(expected)
+    assert {clip: None if isinstance(item, ClipError) else item for clip, item in found.items()} == expected

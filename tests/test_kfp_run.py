@@ -1,5 +1,7 @@
 """The compiled pipeline under kfp.local, with each step in a process of its own."""
 
+import builtins
+import logging
 from pathlib import Path
 
 import pytest
@@ -36,6 +38,10 @@ class Engine:
             patch.setenv("MLFLOW_TRACKING_URI", self.tracking_uri)
             patch.setenv("HF_HUB_CACHE", HF_HUB_CACHE)
             patch.setenv("OMP_WAIT_POLICY", "passive")  # steps run side by side on the same cores
+            # kfp.local replaces these, and its parallel steps do not put them back.
+            patch.setattr(builtins, "print", print)
+            patch.setattr(logging.root, "handlers", list(logging.root.handlers))
+            patch.setattr(logging.root, "level", logging.root.level)
             patch.setattr(local.config.LocalExecutionConfig, "instance", None)
             local.init(local.SubprocessRunner(use_venv=False), pipeline_root=str(self.artifacts))
             pipeline(job=pack(job), shards=shards)

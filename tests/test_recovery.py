@@ -10,6 +10,7 @@ import signal
 import subprocess
 import time
 from dataclasses import dataclass
+from functools import partial
 
 import pytest
 from support import COMMAND, TINY, invoke_json, vidcap
@@ -85,12 +86,11 @@ def test_a_killed_demo_ends_as_an_unbroken_one(tiny_run, tmp_path, milestone, de
 
 
 def test_a_full_disk_stops_the_run_with_its_cause_and_loses_nothing(tiny_run, tmp_path):
-    def limit_files():  # past 300 kB a write fails, as on a full disk: here in the feature table and MLflow's store
-        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
-
     demo = Demo(tmp_path / "ws")
-    stopped = vidcap(*demo.arguments, check=False, env=os.environ | NO_JAVA, preexec_fn=limit_files)
-    assert stopped.returncode == 1 and "The disk is full" in json.loads(stopped.stdout)["error"]
+    for limit in (300_000, 5_000_000):  # past it a write fails, as on a full disk: in MLflow's store, then in the model
+        limit_files = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (limit, limit))
+        stopped = vidcap(*demo.arguments, check=False, env=os.environ | NO_JAVA, preexec_fn=limit_files)
+        assert stopped.returncode == 1 and "The disk is full" in json.loads(stopped.stdout)["error"]
     demo.finish(tiny_run)
 
 

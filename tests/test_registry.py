@@ -11,58 +11,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import pytest
-from support import invoke, invoke_json, serving
+from support import invoke, serving
+from versions import add, command
 
 from vidcap.storage import file_hash
 from vidcap.tracking import promotion
-from vidcap.tracking.evaluation import Evaluation, compare_with
+from vidcap.tracking.evaluation import Evaluation
 from vidcap.tracking.locate import locate
+from vidcap.tracking.pairing import compare_with
 from vidcap.tracking.registry import Registry, registry
 from vidcap.tracking.runs import end_run, open_run
 from vidcap.tracking.store import connected, look_up_locally
 
-
-@pytest.fixture(autouse=True)
-def _no_java(monkeypatch):
-    monkeypatch.setenv("PATH", "")
-
-
-@pytest.fixture(scope="module")
-def workspace(tmp_path_factory):
-    with connected(folder := tmp_path_factory.mktemp("registry"), create=True):
-        return folder
-
-
-@pytest.fixture
-def models(workspace, request):
-    with registry(workspace, request.node.name) as opened:
-        yield opened
-
-
-def add(models, right, clips=range(40), trained=(), seed=0):
-    """A version that captions the clips in `right` perfectly, and the rest badly."""
-    val = [
-        {
-            "id": f"c{n}",
-            "hash": f"hash{n}",
-            "label": f"label{n}",
-            "references": [f"a w{n} sees the x{n} there", f"the w{n} sees a x{n}"],
-            "caption": f"a w{n} sees the x{n} there" if n in right else "a thing",
-        }
-        for n in clips
-    ]
-    stored = {"val": val, "trained": [f"hash{n}" for n in trained], "baseline": "the w0 sees a x0", "arrays": {}}
-    stored |= {"gate": {}, "paths": {}, "features": ""}
-    models.create()
-    _, run = open_run(models.workspace, models.name, f"{models.name} {len(models.versions())}")
-    models.client.log_dict(run, stored, "evaluation.json")
-    models.client.log_param(run, "seed", seed)
-    source = f"{models.client.get_run(run).info.artifact_uri}/model"
-    return int(models.client.create_model_version(models.name, source, run).version), Evaluation.of(stored)
-
-
-def command(models, *arguments, status=0):
-    return invoke_json(*arguments, "--name", models.name, "--workspace", models.workspace, status=status)
+pytestmark = pytest.mark.usefixtures("no_java")
 
 
 def test_better_is_promoted_and_worse_and_equal_are_refused(models):
@@ -142,18 +103,18 @@ def test_compare_shows_settings_scores_and_clips(models):
     assert "95% interval" in invoke("compare", 1, 2, "--name", models.name, "--workspace", models.workspace).stdout
 
 
-def test_a_launch_has_one_run_however_often_it_is_opened(workspace):
-    opened = open_run(workspace, "it's ${x}", "launch 'a'")
-    assert opened == open_run(workspace, "it's ${x}", "launch 'a'") != open_run(workspace, "it's ${x}", "b")
-    end_run(workspace, "it's ${x}", "launch 'a'", "FAILED", "why")
-    with connected(workspace) as client:
+def test_a_launch_has_one_run_however_often_it_is_opened(store):
+    opened = open_run(store, "it's ${x}", "launch 'a'")
+    assert opened == open_run(store, "it's ${x}", "launch 'a'") != open_run(store, "it's ${x}", "b")
+    end_run(store, "it's ${x}", "launch 'a'", "FAILED", "why")
+    with connected(store) as client:
         assert client.get_run(opened[1]).info.status == "FAILED"
 
 
 @pytest.fixture(scope="module")
-def server(workspace, tmp_path_factory):
+def server(store, tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
-    shutil.copyfile(workspace / "mlflow.db", folder / "mlflow.db")
+    shutil.copyfile(store / "mlflow.db", folder / "mlflow.db")
     store = ["--backend-store-uri", f"sqlite:///{folder}/mlflow.db", "--artifacts-destination", folder, "--workers", 1]
     environment = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     with serving([sys.executable, "-m", "mlflow", "server", *store], cwd=folder, env=environment) as url:
@@ -229,7 +190,7 @@ def test_a_servers_model_is_downloaded_once_and_its_alias_is_looked_up_each_time
         register("second")
         assert champion() == ("second", 2)
         models.client.delete_registered_model("kept")
-        register("third")  # with the first one's number, in the first one's run
+        register("third")  # with the first one's number
         assert champion() == ("third", 1)
 
 

@@ -1,5 +1,7 @@
 import json
 import zipfile
+from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,10 +12,11 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 from support import invoke, invoke_json, write_csv
 
+from benchmarks.gate import Simulation
 from vidcap.recipes.settings import Gate
 from vidcap.scoring.gate import judge, judge_first
 from vidcap.scoring.per_clip import References
-from vidcap.scoring.significance import bootstrap
+from vidcap.scoring.significance import bootstrap, p_value
 
 SENTENCE = st.lists(st.sampled_from("abcde"), min_size=1, max_size=9)
 CLIP = st.tuples(st.lists(st.sampled_from("abcdef"), max_size=9), st.lists(SENTENCE, min_size=1, max_size=4))
@@ -100,8 +103,8 @@ def test_the_bootstrap_interval_is_that_of_the_mean():
 @pytest.mark.parametrize(
     ("clips", "ours", "theirs", "verdict", "reason"),
     [
-        (40, range(30), range(10), "better", "higher in 100%"),
-        (40, range(10), range(30), "worse", "higher in 0%"),
+        (40, range(30), range(10), "better", "by chance under 1%"),
+        (40, range(10), range(30), "worse", "CIDEr changes by -"),
         (40, range(20), range(20), "inconclusive", "same caption"),
         (40, range(21), range(20, 40), "inconclusive", "too small to tell"),
         (6, range(6), (), "inconclusive", "too small to tell: 6 clips"),
@@ -119,10 +122,32 @@ def test_a_gain_in_cider_does_not_excuse_a_clear_loss_elsewhere(monkeypatch):
     references = [[f"a man is talking about w{n}"] for n in range(30)]
     judged = judge([f"about w{n}" for n in range(30)], ["a man is talking about it"] * 30, references, Gate())
     assert judged.differences["CIDEr"].low > 0
-    assert judged.verdict == "inconclusive" and "BLEU-4 clearly falls" in " ".join(judged.reasons)
+    assert judged.verdict == "inconclusive" and judged.reasons[0].startswith("BLEU-4 clearly falls")
 
 
-def test_a_first_model_must_beat_one_fixed_sentence():
-    references = scenes(5)
-    assert judge_first(captions(references, range(3)), references[0][0], references).verdict == "better"
-    assert judge_first(captions(references, ()), references[0][0], references).verdict == "worse"
+@pytest.mark.parametrize(
+    ("clips", "right", "verdict"),
+    [(20, range(1, 12), "better"), (10, range(1, 3), "inconclusive"), (5, range(5), "inconclusive"), (20, (), "worse")],
+    ids=["clearly", "by two lucky clips", "on too few clips", "not at all"],
+)
+def test_a_first_model_must_beat_one_fixed_sentence_by_the_same_test(no_java, clips, right, verdict):
+    references = scenes(clips)
+    judged = judge_first(captions(references, right), references[0][0], references, Gate())
+    assert judged.verdict == verdict
+
+
+@given(st.lists(st.integers(-9, 9), min_size=1, max_size=8))
+def test_the_p_value_is_that_of_trying_every_swap(gains):
+    exact = np.mean([np.dot(signs, gains) >= sum(gains) for signs in product((1, -1), repeat=len(gains))])
+    assert p_value(np.array(gains, float), 20_000) == pytest.approx(exact, abs=0.015)
+
+
+@pytest.fixture(scope="module")
+def simulation(shared, msrvtt_test):
+    return Simulation(Path(msrvtt_test), sorted((shared / "data/system-outputs").glob("*.json")))
+
+
+@pytest.mark.parametrize(("clips", "trials"), [(10, 400), (30, 400), (100, 200)])
+def test_the_gate_passes_at_most_a_tenth_of_equal_models(simulation, no_java, clips, trials):
+    assert np.mean(list(simulation.passes(clips, 0, trials))) <= 0.1
+    assert np.mean(list(simulation.passes(clips, 0.15, 20))) > 0.2

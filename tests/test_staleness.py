@@ -12,8 +12,10 @@ import yaml
 from support import ROOT, SUBJECTS, array_data, invoke, invoke_json, vidcap
 
 import vidcap as package
-from vidcap import software
+from vidcap import hardware, software
+from vidcap.features.extractor import Extractor
 from vidcap.recipes.job import make_job
+from vidcap.recipes.settings import Frames
 from vidcap.stages import wiring
 from vidcap.stages.layout import Layout
 from vidcap.storage import file_hash, folder_hash, read_json
@@ -94,18 +96,34 @@ def test_a_changed_clip_retrains_only_the_models_that_learnt_from_it(tmp_path, c
 
 @pytest.mark.parametrize(
     ("module", "expected"),
-    [("models/lstm.py", {"corpus", *MODELS, "ensemble"}), ("scoring/coco.py", {"ensemble"}), ("cli/run.py", set())],
+    [
+        ("models/lstm.py", {"corpus", *MODELS, "ensemble"}),
+        ("scoring/per_clip.py", {"corpus", *MODELS, "ensemble"}),  # self-critical training is judged by it
+        ("scoring/coco.py", {"ensemble"}),
+        ("cli/run.py", set()),
+    ],
 )
-def test_a_code_change_reruns_the_stages_of_its_package(tmp_path, monkeypatch, request, module, expected):
+def test_a_code_change_reruns_the_stages_that_import_it(tmp_path, monkeypatch, module, expected):
     dependencies = Dependencies(tmp_path)
     before = dependencies()
     copy = shutil.copytree(package.__path__[0], tmp_path / "vidcap", ignore=shutil.ignore_patterns("__pycache__"))
     (copy / module).write_text((copy / module).read_text() + "# changed\n")
-    monkeypatch.setattr(software, "__file__", str(copy / "software.py"))
-    software.source_hash.cache_clear()
-    request.addfinalizer(software.source_hash.cache_clear)
+    monkeypatch.setattr(software, "PACKAGE", copy)
     after = dependencies()
     assert {stage for stage in before if before[stage] != after[stage]} == expected
+
+
+def test_precision_auto_is_keyed_by_what_it_comes_to(tmp_path, monkeypatch):
+    dependencies, frames = Dependencies(tmp_path), Frames(backbone="timm/any")
+    found = []
+    for native in (True, False):
+        monkeypatch.setattr(hardware, "_has_bfloat16", lambda native=native: native)
+        found.append((dependencies(), Extractor(frames, None).key))
+    assert all(found[0][0][stage] != found[1][0][stage] for stage in (*MODELS, "ensemble"))
+    assert [key for _, key in found] == [
+        Extractor(frames, None, precision=each).key for each in ("bfloat16", "float32")
+    ]
+    assert found[0][1] != found[1][1]
 
 
 def test_a_model_of_precomputed_features_from_run_to_caption(tmp_path):

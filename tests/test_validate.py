@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import invoke, invoke_json, write_csv, write_video
 
-from vidcap.data import video
+from vidcap.stages import validate as stage
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def test_one_bad_clip_is_set_aside_and_too_many_stop_the_run(validate, videos):
     ],
 )
 def test_a_broken_split_is_refused_before_any_decoding(validate, monkeypatch, rows, cause):
-    monkeypatch.delattr(video, "check")
+    monkeypatch.delattr(stage, "signature_of")
     assert cause in validate(rows, status=1)["errors"][0]
 
 

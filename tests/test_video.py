@@ -108,8 +108,8 @@ def test_a_playlist_cannot_make_the_decoder_read_another_file(tmp_path, monkeypa
 @pytest.mark.parametrize("name", ["tagged.mkv", "tagged.avi", "tagged.mp4"])
 def test_tags_that_are_not_utf8_do_not_matter(tmp_path, name):
     path = write_video(tmp_path / name, 3)
-    assert b"Lavf" in (data := path.read_bytes())
-    path.write_bytes(data.replace(b"Lavf", b"L\xe9\xff\xfe"))
+    assert b"Lavf" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"L\xe9\xff\xfe"))
     assert numbers(read_frames(path)) == [0, 1, 2]
 
 

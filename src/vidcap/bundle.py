@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from vidcap.features.backbones.weights import Assets, model_files
+from vidcap.features.backbones.weights import Assets
 from vidcap.features.extractor import Extractor
 from vidcap.recipes.schema import from_plain, to_plain
 from vidcap.recipes.settings import Recipe
-from vidcap.storage import link_or_copy, opened, read_json, write_json
+from vidcap.storage import link_or_copy, manifest_of, opened, read_json, write_json
 
 KIND = "model"
 _CARD = "model.json"
@@ -30,7 +30,11 @@ class Card:
         write_json(folder / _CARD, to_plain(self))
 
     def extractors(self, folder: Path) -> dict[str, Extractor]:
-        assets = {name: Assets(_assets_folder(folder, content), content) for name, content in self.assets.items()}
+        stored = manifest_of(folder)["format"]
+        assets = {
+            name: Assets(_assets_folder(folder, content), content, format=stored)
+            for name, content in self.assets.items()
+        }
         recipe = self.recipe
         return {
             name: Extractor(recipe.features[name], assets.get(name), recipe.decoder, recipe.precision)
@@ -53,5 +57,5 @@ def add_assets(folder: Path, extractors: Mapping[str, Extractor]) -> None:
         source, target = extractors[name].assets, _assets_folder(folder, content)
         assert source and source.hash == content
         if not target.exists():
-            for file, path in model_files(source.folder).items():
+            for file, path in extractors[name].files().items():
                 link_or_copy(path, target / file)

@@ -47,8 +47,9 @@ class Captioner:
         cls, model: str | int | Path = "champion", workspace: str | Path | None = None, name: str = DEFAULT_NAME
     ) -> "Captioner":
         """Load an alias or a version of a registered model, a `models:/` URI, or a model's folder."""
+        reference = model if isinstance(model, Path) else str(model)
         # Imported by name, since it is above this module. It needs MLflow only for what is not a folder.
-        folder, version = import_module("vidcap.tracking.locate").locate(str(model), workspace, name)
+        folder, version = import_module("vidcap.tracking.locate").locate(reference, workspace, name)
         with ThreadPoolExecutor(1) as aside:  # while torch is imported, which is why this module puts that off
             for extractor in Card.read(folder).extractors(folder.absolute()).values():
                 aside.submit(extractor.ready_a_worker)

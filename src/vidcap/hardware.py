@@ -57,17 +57,27 @@ def device() -> "torch.device":
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def compute_type(precision: str) -> "torch.dtype":
+def number_type(precision: str) -> str:
     """For `auto`, bfloat16 where the hardware multiplies it natively; emulated, it is slower than float32."""
+    if precision != "auto":
+        return precision
+    return "bfloat16" if _has_bfloat16() else "float32"
+
+
+@cache
+def _has_bfloat16() -> bool:
+    if has_cuda():
+        import torch
+
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    processor = Path("/proc/cpuinfo")  # stages that only need a cache key import no torch
+    return processor.is_file() and "avx512_bf16" in processor.read_text()
+
+
+def compute_type(precision: str) -> "torch.dtype":
     import torch
 
-    if precision != "auto":
-        return torch.bfloat16 if precision == "bfloat16" else torch.float32
-    if device().type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return torch.bfloat16 if native else torch.float32
+    return torch.bfloat16 if number_type(precision) == "bfloat16" else torch.float32
 
 
 class BatchSize:

@@ -5,14 +5,14 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from vidcap.errors import VidcapError
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 
 
@@ -104,6 +104,19 @@ def publishing(folder: Path, kind: str) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
+def publish_once(folder: Path, kind: str, write: Callable[[Path], object]) -> Path:
+    """Have `write` fill a folder that several runs may need at the same time, unless one of them has."""
+    from filelock import FileLock
+
+    if not is_published(folder):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_name(f".{folder.name}.lock")):
+            if not is_published(folder):
+                with publishing(folder, kind) as draft:
+                    write(draft)
+    return folder
+
+
 def unpublish(folder: Path) -> None:
     (folder / MANIFEST).unlink(missing_ok=True)  # first, so that a half-removed folder is not taken for whole
     shutil.rmtree(folder, ignore_errors=True)
@@ -113,9 +126,18 @@ def is_published(folder: Path) -> bool:
     return (folder / MANIFEST).is_file()
 
 
+def manifest_of(folder: Path) -> dict[str, Any]:
+    """Empty if the folder has none, or if its manifest.json is another program's."""
+    with suppress(ValueError):
+        manifest = read_json(folder / MANIFEST) if is_published(folder) else None
+        if isinstance(manifest, dict) and "kind" in manifest and isinstance(manifest.get("format"), int):
+            return manifest
+    return {}
+
+
 def opened(folder: Path, kind: str) -> Path:
     """`folder`, once its manifest shows that it is whole, of this kind, and in a format that this release reads."""
-    manifest = read_json(folder / MANIFEST) if is_published(folder) else {}
+    manifest = manifest_of(folder)
     if manifest.get("kind") != kind:
         raise VidcapError(f"{folder} is not a complete vidcap {kind} folder.")
     if manifest["format"] > FORMAT:

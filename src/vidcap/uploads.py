@@ -1,8 +1,10 @@
 """Caption videos that arrive as bytes. Nothing in a request is ever taken for a path or a URL."""
 
+import base64
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,14 +25,26 @@ def max_upload_bytes() -> int:
     return int(float(os.environ.get("VIDCAP_MAX_UPLOAD_MIB") or DEFAULT_MAX_MIB) * 2**20)
 
 
+def video_bytes(value: Any) -> bytes | None:
+    """MLflow decodes base64 only in some forms of request, and hands on the others as text or as that text's bytes."""
+    if isinstance(value, str | bytes):
+        with suppress(ValueError):  # no video is itself valid base64
+            return base64.b64decode(value[:0].join(value.splitlines()), validate=True)  # type: ignore[arg-type]
+    return value if isinstance(value, bytes) else None
+
+
 def caption_rows(captioner: Captioner, rows: Sequence[Mapping[str, Any]], max_bytes: int) -> list[dict[str, Any]]:
-    """A row holds `video` bytes, an optional `category`, and an array for each precomputed feature of the model."""
+    """A row holds a `video`, an optional `category`, and an array for each precomputed feature of the model.
+
+    The video is bytes or base64, or the `Path` of a file in which the server has saved it.
+    """
+    rows = [
+        row if isinstance(row.get("video"), Path) else {**row, "video": video_bytes(row.get("video"))} for row in rows
+    ]
     refusals = [_refusal(captioner, row, max_bytes) for row in rows]
     good = [row for row, refusal in zip(rows, refusals, strict=True) if not refusal]
     with tempfile.TemporaryDirectory(prefix="vidcap-upload-") as folder:
-        videos = [Path(folder, str(index)) for index in range(len(good)) if captioner.needs_video]
-        for path, row in zip(videos, good, strict=False):
-            path.write_bytes(row["video"])
+        videos = [_as_file(row["video"], Path(folder, str(at))) for at, row in enumerate(good) if captioner.needs_video]
         categories = [row.get("category") if isinstance(row.get("category"), str | int) else None for row in good]
         features = {name: [_nested(_array(row, name)) for row in good] for name in captioner.precomputed}
         outcomes = iter(list(captioner.explain(videos, categories, features)))
@@ -46,11 +60,18 @@ def _refusal(captioner: Captioner, row: Mapping[str, Any], max_bytes: int) -> st
     for name in captioner.precomputed:
         if not isinstance(_array(row, name), list | np.ndarray):
             return f"this model was trained on precomputed features, so it needs the array '{column_of(name)}'"
-    if captioner.needs_video and not isinstance(row.get("video"), bytes):
+    if captioner.needs_video and row["video"] is None:
         return "'video' must hold the video's bytes, as base64 in JSON"
-    if captioner.needs_video and len(row["video"]) > max_bytes:
+    if captioner.needs_video and isinstance(row["video"], bytes) and len(row["video"]) > max_bytes:
         return f"the video is past the limit of {max_bytes / 2**20:g} MiB"
     return None
+
+
+def _as_file(video: bytes | Path, spare: Path) -> Path:
+    if isinstance(video, Path):
+        return video
+    spare.write_bytes(video)
+    return spare
 
 
 def _nested(array: Any) -> Any:

@@ -9,7 +9,7 @@ import click
 
 from vidcap.cli import caption, cluster, data, features, registry, run, servers
 from vidcap.cli.options import emit
-from vidcap.errors import VidcapError
+from vidcap.errors import VidcapError, shown
 from vidcap.hardware import tune_process
 
 
@@ -22,7 +22,10 @@ def _explained(error: Exception) -> str:
         return f"The disk is full ({error}). Free some space and give the same command: finished work is kept."
     if isinstance(error, OSError):
         return str(error)
-    return f"{type(error).__name__}: {error}\nThis is unexpected. VIDCAP_DEBUG=1 shows where it happened."
+    return (
+        f"{type(error).__name__}: {error}\n"
+        "This is a fault in vidcap or its environment. VIDCAP_DEBUG=1 shows where it happened."
+    )
 
 
 class _Commands(click.Group):
@@ -35,7 +38,7 @@ class _Commands(click.Group):
         except Exception as error:
             if os.environ.get("VIDCAP_DEBUG"):
                 raise
-            message = _explained(error)
+            message = shown(_explained(error))
         if context.invoked_subcommand == "stage" and run.hand_over(message):
             sys.exit(1)
         if as_json:

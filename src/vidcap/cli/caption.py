@@ -1,6 +1,7 @@
 """`vidcap caption`."""
 
 import sys
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,12 +10,11 @@ import click
 
 from vidcap.cli.formats import FORMATS, Records
 from vidcap.cli.options import PATH, emit, features_option, json_option, model_option, name_option, workspace_option
-from vidcap.cli.printing import printable
+from vidcap.cli.output import Output, overwrite_option
 from vidcap.data.videos_folder import NameIndex, expand
-from vidcap.errors import ClipError, VidcapError
-from vidcap.progress import bar, say
+from vidcap.errors import ClipError, VidcapError, printable, unless_failed
+from vidcap.progress import reporting, say
 from vidcap.recipes.job import named_paths
-from vidcap.storage import replacing
 
 if TYPE_CHECKING:
     from vidcap.data.video import Clip
@@ -29,6 +29,7 @@ _CANDIDATES_PRINTED = 10
 @click.option("--explain", is_flag=True, help="Show the candidates and their scores.")
 @click.option("--every", type=click.FloatRange(0.1), metavar="SECONDS", help="Caption each span of this length.")
 @click.option("--out", type=PATH, metavar="FILE", help="Write to a .csv, .json, .vtt or .srt file.")
+@overwrite_option
 @click.option("--format", "form", type=click.Choice(list(FORMATS)), help="The format, if --out does not tell it.")
 @features_option
 @name_option
@@ -41,6 +42,7 @@ def caption(
     explain: bool,
     every: float | None,
     out: Path | None,
+    overwrite: bool,
     form: str | None,
     features: tuple[str, ...],
     model_name: str,
@@ -54,6 +56,7 @@ def caption(
         raise click.UsageError("--every cannot be used with precomputed features, which describe whole clips.")
     named = expand(videos)
     form = _format(form, out, every, len(named))
+    output = Output(out, "caption", overwrite) if out else None
     rows = _rows(named, every)
     arrays = _arrays(rows, named, named_paths(features))
 
@@ -62,7 +65,7 @@ def caption(
     captioner = Captioner.load(model, workspace, model_name)
     good = [(record, clip) for record, clip in rows if "error" not in record]
     outcomes = captioner.explain([clip for _, clip in good if clip], category, arrays)
-    with bar("captioning", len(good), "clip") as progress:
+    with reporting("captioning", len(good), "clip") as progress:
         for (record, _), outcome in zip(good, outcomes, strict=True):
             if isinstance(outcome, ClipError):
                 record["error"] = str(outcome)
@@ -72,8 +75,8 @@ def caption(
             progress.update()
 
     records = [record for record, _ in rows]
-    if out and form:
-        with replacing(out) as draft:  # a spreadsheet needs the byte-order mark to read accents
+    if output and form:
+        with output.writing() as draft:  # a spreadsheet needs the byte-order mark to read accents
             draft.write_bytes(FORMATS[form](records).encode("utf-8-sig" if form == "csv" else "utf-8", "replace"))
         say(f"Wrote {out}.")
     if as_json:
@@ -128,11 +131,15 @@ def _arrays(
     if not names:
         raise VidcapError(f"{next(iter(paths.values()))} holds no arrays.")
     rows += [] if named else [({"video": name}, None) for name in names]
-    indexes = {name: NameIndex(((key, key) for key in file), f"arrays of {name}") for name, file in files.items()}
+    uses = Counter(name for name, _ in set(named))
+    ids = [clip_id(name if uses[name] == 1 else str(path)) for name, path in named] or names
+    keys = {
+        name: NameIndex(((key, key) for key in file), f"arrays of {name}").match(ids) for name, file in files.items()
+    }
     found = []
-    for (record, _), name in zip(rows, names, strict=True):
+    for (record, _), clip in zip(rows, ids, strict=True):
         try:
-            found.append({feature: file[indexes[feature].find(clip_id(name))] for feature, file in files.items()})
+            found.append({feature: file[unless_failed(keys[feature][clip])] for feature, file in files.items()})
         except ClipError as error:
             record["error"] = str(error)
     return {feature: [clip[feature] for clip in found] for feature in files}

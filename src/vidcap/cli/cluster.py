@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vidcap.cli.options import emit, job_options, json_option
+from vidcap.cli.output import Output, overwrite_option
 from vidcap.errors import VidcapError
 from vidcap.progress import say
 
@@ -32,11 +33,18 @@ def _load(settings: Path | None, **changes: Any) -> "Cluster":
 
 @click.command("compile")
 @click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The YAML file to write.")
+@overwrite_option
 @_cluster_options
 @job_options
 @json_option
 def compile_command(
-    out: Path, settings: Path | None, image: str | None, shards: int | None, as_json: bool, **options: Any
+    out: Path,
+    overwrite: bool,
+    settings: Path | None,
+    image: str | None,
+    shards: int | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Write the pipeline as YAML for Kubeflow Pipelines.
 
@@ -44,14 +52,14 @@ def compile_command(
     """
     from vidcap.pipelines.jobs import make_cluster_job
     from vidcap.pipelines.training import compile_pipeline
-    from vidcap.storage import replacing
 
+    output = Output(out, "compile", overwrite)
     if not any(options[key] for key in ("demo", "videos", "captions", "features")):
         say("No data was named, so the pipeline's default job is the demo.")
         options["demo"] = True
     cluster = _load(settings, image=image, shards=shards)
     pipeline = compile_pipeline(cluster, make_cluster_job(cluster, **options))
-    with replacing(out) as draft:
+    with output.writing() as draft:
         draft.write_text(pipeline, encoding="utf-8")
     say(f"Wrote {out}. Upload it in the KFP UI, and run it with the service account {cluster.service_account}.")
     if as_json:

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from vidcap.cli.options import PATH, captions_option, data_options, emit, json_option, workspace_option
-from vidcap.cli.printing import print_table, printable
-from vidcap.errors import VidcapError
+from vidcap.cli.printing import print_table
+from vidcap.errors import VidcapError, printable
 from vidcap.progress import say
 from vidcap.recipes.job import make_job
 
@@ -35,9 +35,9 @@ def validate(workspace: Path, as_json: bool, **options: Any) -> None:
             print_table(["set aside", "reason"], [[clip["id"], clip["reason"]] for clip in report["excluded"]])
         sizes = ", ".join(f"{count:,} {split}" for split, count in report["splits"].items())
         for line in (*report["notes"], f"{report['clips']:,} usable clips ({sizes}), {report['captions']:,} captions."):
-            click.echo(line)
+            click.echo(printable(line))
     for problem in report["errors"]:
-        say("Error: " + "\n".join(map(printable, problem.splitlines())))
+        say(f"Error: {problem}")
     sys.exit(0 if report["ok"] else 1)
 
 

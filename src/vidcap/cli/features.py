@@ -7,18 +7,19 @@ from pathlib import Path
 import click
 
 from vidcap.cli.options import PATH, emit, json_option, recipe_options, workspace_option
-from vidcap.cli.printing import printable
-from vidcap.errors import ClipError, VidcapError, nearest
+from vidcap.cli.output import Output, overwrite_option
+from vidcap.errors import ClipError, VidcapError, nearest, printable
 from vidcap.progress import say
 from vidcap.recipes.loading import load_recipe
 from vidcap.recipes.settings import Recipe, Trajectories
-from vidcap.storage import read_json, replacing
+from vidcap.storage import read_json
 
 
 @click.command()
 @click.argument("videos", nargs=-1, required=True, type=PATH, metavar="VIDEO_OR_DIR...")
 @click.option("--feature", required=True, metavar="NAME", help="A feature of --recipe, or of any built-in recipe.")
 @click.option("--out", required=True, type=PATH, metavar="FILE.npz")
+@overwrite_option
 @recipe_options
 @workspace_option
 @json_option
@@ -26,6 +27,7 @@ def extract(
     videos: tuple[Path, ...],
     feature: str,
     out: Path,
+    overwrite: bool,
     recipe: str | None,
     overrides: tuple[str, ...],
     workspace: Path,
@@ -35,8 +37,8 @@ def extract(
     from vidcap.local.workspace import open_workspace
     from vidcap.stages.standalone import extract_to_file
 
-    chosen = _recipe_with(feature, recipe, overrides)
-    written, failed = extract_to_file(videos, chosen, feature, open_workspace(workspace), out)
+    output, chosen = Output(out, "extract", overwrite), _recipe_with(feature, recipe, overrides)
+    written, failed = extract_to_file(videos, chosen, feature, open_workspace(workspace), output.writing)
     for reason in failed.values():
         say(printable(f"Error: {reason}"))
     if as_json:
@@ -60,6 +62,7 @@ def _recipe_with(feature: str, source: str | None, overrides: tuple[str, ...]) -
 @click.command()
 @click.argument("video", type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="FILE.npy")
+@overwrite_option
 @click.option("--improved", is_flag=True, help="Cancel the camera's motion (idt).")
 @click.option(
     "--short-side",
@@ -69,18 +72,19 @@ def _recipe_with(feature: str, source: str | None, overrides: tuple[str, ...]) -
     help="The working size.",
 )
 @json_option
-def trajectories(video: Path, out: Path, improved: bool, short_side: int, as_json: bool) -> None:
+def trajectories(video: Path, out: Path, overwrite: bool, improved: bool, short_side: int, as_json: bool) -> None:
     """Write a video's raw dense trajectories, as float32 of shape (n, 436)."""
     import numpy as np
 
     from vidcap.data.video import Clip
     from vidcap.features.motion import export_records, over_frames
 
+    output = Output(out, "trajectories", overwrite)
     work = partial(export_records, Trajectories(improved=improved).variant)
     (records,) = over_frames(short_side, [(work, Clip(video))])
     if isinstance(records, ClipError):
         raise ClipError(f"{video}: {records}")
-    with replacing(out) as draft, draft.open("wb") as file:
+    with output.writing() as draft, draft.open("wb") as file:
         np.save(file, records)
     if as_json:
         emit({"out": str(out), "shape": records.shape})

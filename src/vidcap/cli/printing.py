@@ -4,10 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import click
 
-
-def printable(text: object) -> str:
-    """Users' text with control characters made visible, so that none of it acts on the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in str(text))
+from vidcap.errors import printable
 
 
 def figure(value: float | None) -> str:

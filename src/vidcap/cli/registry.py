@@ -3,12 +3,13 @@
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 
 from vidcap.cli.options import emit, json_option, name_option, workspace_option
-from vidcap.cli.printing import figure, print_table, printable
-from vidcap.errors import VidcapError
+from vidcap.cli.printing import figure, print_table
+from vidcap.errors import VidcapError, printable
 from vidcap.progress import say
 from vidcap.recipes.settings import ENSEMBLE
 from vidcap.scoring import METRICS
@@ -22,22 +23,32 @@ from vidcap.tracking.store import has_store
 @json_option
 def models(model_name: str, workspace: Path, as_json: bool) -> None:
     """List the registered versions, with their aliases, validation scores and verdicts."""
-    listed = []
+    listed, advice = [], "Make one with `vidcap run`, or name another --workspace."
     if has_store(workspace):
         with registry(workspace, model_name) as known:
             listed = known.describe()
+            advice = advice if listed else known.advice_for_no_versions()
     if as_json:
         emit(listed)
-    elif not listed:
-        click.echo(f"'{model_name}' has no versions here. Make one with `vidcap run`, or name another --workspace.")
+    elif listed:
+        _print_versions(listed)
     else:
-        rows = []
-        for item in listed:
-            scores = item["scores"].get("val", {}).get(ENSEMBLE, {})
-            marks = [item["verdict"], "forced" * bool(item["forced"]), "rolled back" * bool(item["rolled_back"])]
-            cells = [", ".join(item["aliases"]), *(figure(scores.get(metric)) for metric in METRICS)]
-            rows.append([item["version"], *cells, ", ".join(filter(None, marks)), item["run"] or ""])
-        print_table(["version", "aliases", *METRICS, "verdict", "run"], rows)
+        click.echo(printable(f"'{model_name}' has no versions here. {advice}"))
+
+
+def _print_versions(listed: list[dict[str, Any]]) -> None:
+    sets = list(dict.fromkeys(item["validation_set"] for item in listed if item["validation_set"]))
+    rows = []
+    for item in listed:
+        scores = item["scores"].get("val", {}).get(ENSEMBLE, {})
+        flags = {"forced": item["forced"], "rolled back": item["rolled_back"], "files gone": not item["has_files"]}
+        marks = [item["verdict"], *(mark for mark, applies in flags.items() if applies)]
+        number = f"#{sets.index(item['validation_set']) + 1}" if item["validation_set"] else "unknown"
+        cells = [", ".join(item["aliases"]), number, *(figure(scores.get(metric)) for metric in METRICS)]
+        rows.append([item["version"], *cells, ", ".join(filter(None, marks)), item["run"] or ""])
+    print_table(["version", "aliases", "validation set", *METRICS, "verdict", "run"], rows)
+    if len(sets) > 1:
+        click.echo("\nScores on different validation sets do not compare. `vidcap compare A B` uses the same clips.")
 
 
 @click.command()
@@ -61,8 +72,10 @@ def compare(first: str, second: str, model_name: str, workspace: Path, as_json: 
         )
     else:
         click.echo("The settings are the same.")
+    for note in result["notes"]:
+        click.echo("\n" + printable(note))
     if not result["scores"]:
-        click.echo(f"\nThey share {result['clips']} validation clips: too few to compare. `vidcap promote` rescores.")
+        click.echo(f"\nOnly {result['clips']} of B's validation clips are fair to both, which is too few to compare.")
         return
     click.echo()
     print_table(
@@ -93,7 +106,7 @@ def compare(first: str, second: str, model_name: str, workspace: Path, as_json: 
 @json_option
 def promote(version: str, force: bool, reason: str | None, model_name: str, workspace: Path, as_json: bool) -> None:
     """Make VERSION the champion, if the gate finds it better. If it does not, the exit status is 1."""
-    from vidcap.tracking import promotion
+    from vidcap.tracking import promotion, succession
     from vidcap.tracking.evaluation import Evaluation
 
     if force and not (reason or "").strip():
@@ -103,7 +116,7 @@ def promote(version: str, force: bool, reason: str | None, model_name: str, work
     with registry(workspace, model_name) as known:
         number, verdict = known.resolve(version), None
         if force:
-            promoted = promotion.force(known, number, str(reason))
+            promoted = succession.force(known, number, str(reason))
         else:
             promoted, verdict = promotion.gate(known, number, Evaluation.of_version(known, number))
         champion = known.champion()
@@ -131,11 +144,13 @@ def promote(version: str, force: bool, reason: str | None, model_name: str, work
 @json_option
 def rollback(model_name: str, workspace: Path, as_json: bool) -> None:
     """Make the champion before this one the champion again."""
-    from vidcap.tracking import promotion
+    from vidcap.tracking import succession
 
     with registry(workspace, model_name) as known:
-        retired, champion = promotion.roll_back(known)
+        result = succession.roll_back(known)
+    for note in result.notes:
+        say(note)
     if as_json:
-        emit({"champion": champion, "rolled_back": retired})
+        emit(asdict(result))
     else:
-        click.echo(f"Version {champion} is the champion again, in place of version {retired}.")
+        click.echo(f"Version {result.champion} is the champion again, in place of version {result.rolled_back}.")

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vidcap.cli.options import emit, job_options, json_option, workspace_option
-from vidcap.cli.printing import figure, print_table, printable
-from vidcap.errors import VidcapError
+from vidcap.cli.printing import figure, print_table
+from vidcap.errors import VidcapError, printable
 from vidcap.recipes.job import DEFAULT_NAME, Job, make_job
 from vidcap.recipes.settings import ENSEMBLE
 from vidcap.scoring import METRICS

@@ -1,9 +1,7 @@
 """`vidcap ui` and `vidcap serve`."""
 
 import os
-import signal
 import socket
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -11,7 +9,8 @@ from pathlib import Path
 import click
 
 from vidcap.cli.options import experiment_option, model_option, name_option, workspace_option
-from vidcap.errors import VidcapError
+from vidcap.errors import VidcapError, some, without_secrets
+from vidcap.processes import child
 from vidcap.progress import say
 
 _host_option = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
@@ -39,8 +38,9 @@ def ui(host: str, port: int, browser: bool, experiment: str, workspace: Path) ->
 
     with connected(workspace) as client:
         found, uri = client.get_experiment_by_name(experiment), client.tracking_uri
-    if found is None:
-        raise VidcapError(f"There is no experiment '{experiment}'. Name another with --experiment.")
+        if found is None:
+            names = some(each.name for each in client.search_experiments() if each.experiment_id != "0")
+            raise VidcapError(f"There is no experiment '{experiment}'. Give --experiment one of: {names}.")
 
     def show(server: str) -> None:
         click.echo(
@@ -50,21 +50,19 @@ def ui(host: str, port: int, browser: bool, experiment: str, workspace: Path) ->
             webbrowser.open(page)
 
     if (artifacts := artifact_location(workspace)) is None:  # the store is a server, with a UI of its own
-        show(uri)
+        show(without_secrets(uri))
         return
     socket.create_server((host, port)).close()  # fails now, with the cause, if the port is taken
     arguments = ["--default-artifact-root", artifacts, "--no-serve-artifacts", "--host", host, "--port", str(port)]
     environment = os.environ | {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
     command = [sys.executable, "-m", "mlflow", "server", "--workers", "1", *arguments]
-    with subprocess.Popen(
-        [*command, "--uvicorn-opts", "--log-level warning"], env=environment, stdout=sys.stderr
-    ) as server:
-        signal.signal(signal.SIGTERM, lambda *_: server.terminate())
+    with child([*command, "--uvicorn-opts", "--log-level warning"], env=environment, stdout=sys.stderr) as server:
         while server.poll() is None and not _listening(host, port):
             time.sleep(0.2)
         if server.returncode is None:
             show(f"http://{host}:{port}")
             say("Ctrl-C stops the server.")
+        server.wait()
     if server.returncode > 0:
         raise VidcapError("The MLflow server stopped; see above.")
 
@@ -83,10 +81,10 @@ def serve(model: str, host: str, port: int, max_upload_mib: float | None, model_
     import uvicorn
 
     from vidcap.captioner import Captioner
-    from vidcap.server import create_app
+    from vidcap.serving.app import STOP_SECONDS, create_app
     from vidcap.uploads import max_upload_bytes
 
     captioner = Captioner.load(model, workspace, model_name)
     app = create_app(captioner, int(max_upload_mib * 2**20) if max_upload_mib else max_upload_bytes())
     say(f"Serving version {captioner.version}. Try: curl --data-binary @clip.mp4 http://{host}:{port}/caption")
-    uvicorn.run(app, host=host, port=port, log_level="warning")
+    uvicorn.run(app, host=host, port=port, log_level="warning", timeout_graceful_shutdown=STOP_SECONDS)

@@ -1,11 +1,12 @@
 """Open a video file safely, find its film, and tell whether the file is whole."""
 
 import errno
+import math
 import os
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack
-from itertools import dropwhile
+from contextlib import ExitStack, closing
+from itertools import dropwhile, islice
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ _FORMATS = (
 )
 _WHOLE = 0.9  # good files reach 0.98 or more of their declared duration
 _SLACK_SECONDS = 0.2
+_SHORT_SECONDS, _SHORT_FRAMES, _SHORT_PIXELS = 60, 1000, 300 * 1920 * 1080
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # these say nothing about the file
 # Tags need not be UTF-8. PyAV 19 accepts any bytes, but it needs Python 3.12, and PyAV 18 has to be told.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
@@ -49,8 +51,10 @@ class Container:
             self.declared = self._declared()
             self._file_declared = 0.0 if self.declared else (self.input.duration or 0) / av.time_base
             self._reached = 0.0
-            if self.stream.width and self.stream.height:
-                limits.check_frame_size(self.stream.width, self.stream.height)
+            self.pixel_aspect = float(self.stream.sample_aspect_ratio or 1)
+            self.size = self.stream.codec_context.width, self.stream.codec_context.height
+            if all(self.size):
+                limits.check_frame_size(*self.size)
             limits.check_duration(self.declared or self._file_declared)
             self.close = stack.pop_all().close
 
@@ -102,6 +106,13 @@ class Container:
         found, declared = (seconds, self.declared) if self.declared else (self._reached, self._file_declared)
         if found < _WHOLE * declared and declared - found > max(_SLACK_SECONDS, 2 * self.step):
             raise ClipError(f"cut short: {found:.1f} of its {declared:.1f} seconds are there")
+
+
+def is_long(path: Path) -> bool:
+    """Whether a video has much to decode. Only its first packets are read, and none is decoded."""
+    with closing(Container(path)) as container:
+        most = min(_SHORT_FRAMES, _SHORT_PIXELS // max(1, math.prod(container.size)))
+        return container.declared > _SHORT_SECONDS or sum(1 for _ in islice(container.packets(), most)) == most
 
 
 def _diagnose(path: Path, error: av.FFmpegError) -> str:

@@ -9,7 +9,9 @@ from typing import Any
 import av
 import numpy as np
 
+from vidcap.data import colour
 from vidcap.data.container import Container
+from vidcap.data.display import Orientation, check_matrix
 from vidcap.data.workers import heartbeat
 from vidcap.errors import ClipError, VidcapError
 
@@ -33,12 +35,14 @@ class DecordReader:
                 raise _refusal(f"{codec} in {_FAMILIAR.get(container.format, container.format)}")
             if len(container.input.streams.video) > 1:
                 raise _refusal("files with a cover picture or several video streams")
-            self._times, seconds = _timeline(container)
+            self._times, seconds, first = _timeline(container)
+            _check_picture(first)
+            self._untagged_hd = colour.is_untagged_hd(first.colorspace, first.width, first.height)
             container.check_whole(seconds)
             self.duration = (
                 container.declared if self._times[-1] < container.declared else self._times[-1] + container.step
             )
-            self._size = size(round(stream.width * (stream.sample_aspect_ratio or 1)), stream.height)
+            self._size = size(round(first.width * container.pixel_aspect), first.height)
         if len(self._times) * self._size[0] * self._size[1] * 3 > _MAX_DECODED_BYTES:
             raise _refusal("clips that decode to more than 1 GiB")
 
@@ -53,7 +57,7 @@ class DecordReader:
                 raise _refusal("this file, whose frames it miscounts,")
             for time in self._times:
                 heartbeat()
-                yield time, partial(_pixels, reader.next())
+                yield time, partial(_pixels, reader.next(), self._untagged_hd)
         except (decord.DECORDError, RuntimeError) as error:
             raise ClipError(f"decord failed on it: {str(error).strip().splitlines()[0]}") from error
 
@@ -61,13 +65,15 @@ class DecordReader:
         """decord's reader lives only while `pictures` runs."""
 
 
-def _pixels(frame: Any, _lane: int) -> np.ndarray:
+def _pixels(frame: Any, untagged_hd: bool, _lane: int) -> np.ndarray:
     pixels: np.ndarray = frame.asnumpy()
+    if untagged_hd:
+        pixels = (pixels @ colour.BT601_TO_BT709.T).round().clip(0, 255).astype(np.uint8)
     return pixels
 
 
-def _timeline(container: Container) -> tuple[list[float], float]:
-    """Frame times and the film's span, from the packets. Only the first frame is decoded, for its rotation."""
+def _timeline(container: Container) -> tuple[list[float], float, av.VideoFrame]:
+    """Frame times and the film's span, from the packets, and the first frame, which alone is decoded."""
     tick = float(container.stream.time_base or 0)
     spans = []
     first: list[av.VideoFrame] = []
@@ -82,9 +88,17 @@ def _timeline(container: Container) -> tuple[list[float], float]:
             raise ClipError(f"damaged: {error.strerror}") from error
     if not first or not spans:
         raise ClipError("no frame could be decoded")
-    if first[0].rotation:
-        raise _refusal("rotated video")
-    if first[0].width % 2 or first[0].height % 2:
-        raise _refusal("frames of an odd size")
     spans.sort()
-    return [start - spans[0][0] for start, _ in spans], sum(spans[-1]) - spans[0][0]
+    return [start - spans[0][0] for start, _ in spans], sum(spans[-1]) - spans[0][0], first[0]
+
+
+def _check_picture(frame: av.VideoFrame) -> None:
+    check_matrix(frame)
+    if Orientation.of(frame) != Orientation():
+        raise _refusal("rotated or mirrored video")
+    if frame.interlaced_frame:
+        raise _refusal("interlaced video")
+    if colour.needs_mapping(frame.color_trc, frame.color_primaries):
+        raise _refusal("HDR or wide-gamut video")
+    if frame.width % 2 or frame.height % 2:
+        raise _refusal("frames of an odd size")

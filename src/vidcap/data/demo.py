@@ -10,9 +10,8 @@ from pathlib import Path
 
 import av
 import numpy as np
-from filelock import FileLock
 
-from vidcap.storage import is_published, publishing
+from vidcap.storage import publish_once
 
 COLOURS = {"red": (225, 50, 45), "green": (50, 190, 70), "blue": (60, 95, 240), "yellow": (240, 215, 50)}
 SHAPES = ("circle", "square", "triangle")
@@ -29,11 +28,7 @@ _SIDE, _FRAMES, _FPS = 96, 20, 10
 
 def demo_data(folder: Path) -> tuple[Path, Path]:
     """The folder of videos and the caption file, rendered on first use. `unseen.mp4` beside them is in no split."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_name(f".{folder.name}.lock")):
-        if not is_published(folder):
-            with publishing(folder, "synthetic data") as draft:
-                _render_all(draft)
+    publish_once(folder, "synthetic data", _render_all)
     return folder / "videos", folder / "captions.csv"
 
 

@@ -11,9 +11,12 @@ MAX_SECONDS = 6 * 3600
 MAX_CAPTION_CHARACTERS = 2000
 MAX_CAPTION_FILE_BYTES = 2 * 2**30
 MAX_ARRAY_BYTES = 256 * 2**20  # one clip's precomputed features
+MAX_ARRAY_VALUE = 1e12  # sums of squares must stay finite in float32
 
 
 def check_video_file(path: Path) -> None:
+    if path.is_dir():
+        raise TransientError("a folder that cannot be read as a video or listed; check its permissions")
     if not path.is_file():
         raise TransientError("not a file" if path.exists() else "no such file")
     size = path.stat().st_size

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 
 from vidcap.data import limits
 from vidcap.data.container import Container
+from vidcap.data.display import Converter, Size
 from vidcap.data.skipping import needed
 from vidcap.data.workers import heartbeat
 from vidcap.errors import ClipError
@@ -25,7 +25,6 @@ _SEEK_MARGINS = {"mov": 1.0, "matroska": 1.0, "avi": 1.0, "mpegts": 11.0}
 _EXACT_TIMES = ("mov", "matroska")  # these give each packet its frame's time, and mark the key frames
 _MAX_UNDECODABLE = 0.1  # of the packets; players, too, go on past a glitch
 
-Size = Callable[[int, int], tuple[int, int]]  # from the width and height as shown
 Timed = tuple[float, float, av.VideoFrame]
 
 
@@ -38,7 +37,7 @@ class _Misled(Exception):
 
 class PyAVReader:
     def __init__(self, path: Path, *sizes: Size) -> None:
-        self._path, self._converters = path, [_Converter(size) for size in sizes]
+        self._path, self._converters = path, [Converter(size) for size in sizes]
         self._container = Container(path)
         self._packets = self._undecodable = 0
         self._may_seek, self._may_skip = True, self._container.format in _EXACT_TIMES
@@ -137,24 +136,4 @@ class PyAVReader:
         return (self._origin + self.wanted - 1e-6) / float(self._container.stream.time_base or 1)
 
     def _rgb(self, frame: av.VideoFrame, lane: int) -> np.ndarray:
-        return self._converters[lane].rgb(frame, self._container.stream)
-
-
-class _Converter:
-    def __init__(self, size: Size) -> None:
-        self._size_for, self._reformatter = size, VideoReformatter()
-        self._size: tuple[int, int] | None = None
-
-    def rgb(self, frame: av.VideoFrame, stream: av.VideoStream) -> np.ndarray:
-        turns = round(frame.rotation / 90) % 4
-        order = -1 if turns % 2 else 1
-        if self._size is None:  # from the first frame, so that a stream that changes size gives one shape
-            shown = round(frame.width * (stream.sample_aspect_ratio or 1)), frame.height
-            limits.check_frame_size(*shown)
-            self._size = self._size_for(*shown[::order])
-        width, height = self._size[::order]
-        try:
-            rgb = self._reformatter.reformat(frame, width, height, "rgb24", interpolation="BICUBIC", threads=1)
-        except av.FFmpegError as error:
-            raise ClipError(f"its pixel format {frame.format.name} cannot be converted: {error.strerror}") from error
-        return np.rot90(rgb.to_ndarray(), turns)
+        return self._converters[lane].rgb(frame, self._container.pixel_aspect)

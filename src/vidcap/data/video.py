@@ -1,12 +1,14 @@
 """Frames as a player shows them: upright, with square pixels, chosen by time."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from heapq import merge
 from importlib import import_module
-from itertools import count, repeat, takewhile, tee
+from itertools import chain, count, repeat, takewhile, tee
 from pathlib import Path
 from typing import Protocol
 
@@ -14,7 +16,7 @@ import numpy as np
 
 from vidcap.errors import ClipError
 
-VERSION = 1  # goes up when any file would give other frames or another verdict
+VERSION = 2  # goes up when any file would give other frames or another verdict
 
 
 @dataclass(frozen=True)
@@ -117,15 +119,33 @@ def spans(path: Path, seconds: float, length: float) -> list[Clip]:
     return [Clip(path, start=at * length, end=None if at == parts - 1 else (at + 1) * length) for at in range(parts)]
 
 
-def check(clip: Clip) -> dict[str, float]:
+@dataclass(frozen=True)
+class Survey:
+    frames: int
+    thumbnails: np.ndarray  # (count, side, side, 3), evenly spaced in time
+
+
+def check(clip: Clip, thumbnails: int = 1, side: int = 32) -> Survey:
     """Decode every frame of a file. Raises ClipError with the reason why it cannot be used."""
-    with _open(clip, Fit(scale=32)) as reader:
-        frames = 0
-        for _, picture in reader.pictures():
-            if frames == 0:
-                picture(0)
-            frames += 1
-        return {"frames": frames, "seconds": reader.duration}
+    fit = Fit(stretch=(side, side))
+    with _open(clip, fit) as reader:
+        times = deque(Sampling(fit, thumbnails).offsets(reader.duration))
+        frames, shown, taken = 0, None, []
+        for time, picture in chain(reader.pictures(), [(math.inf, None)]):
+            if shown and times and time > times[0]:
+                pixels = shown(0)
+                while times and time > times[0]:
+                    times.popleft()
+                    taken.append(pixels)
+            frames, shown = frames + bool(picture), picture
+        return Survey(frames, np.stack(taken))
+
+
+def timed_frames(clip: Clip, fit: Fit) -> Iterator[tuple[float, Callable[[], np.ndarray]]]:
+    """Every frame's start, as a share of the file's duration, with the call that gives its pixels."""
+    with _open(clip, fit) as reader:
+        for time, picture in reader.pictures():
+            yield time / reader.duration, partial(picture, 0)
 
 
 def read_frames(clip: Clip | Path | str, fit: Fit = AS_SHOWN) -> Iterator[np.ndarray]:

@@ -4,27 +4,43 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from vidcap.errors import ClipError, VidcapError, some
+from vidcap.progress import say
 
 T = TypeVar("T")
 
 _PICTURE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+# Raw streams and soundtracks often lie beside a finished video of the same stem, which an id then means.
+_RARE_SUFFIXES = {
+    *(".3g2", ".3gpp", ".apng", ".divx", ".f4v", ".h264", ".h265", ".hevc", ".ivf", ".m1v", ".m2t", ".m2v"),
+    *(".mjpeg", ".mjpg", ".mpe", ".nut", ".ogg", ".ogm", ".qt", ".rmvb"),
+}
 VIDEO_SUFFIXES = {
     *(".3gp", ".asf", ".avi", ".dv", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"),
     *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".rm", ".ts", ".vob", ".webm", ".wmv", ".y4m"),
+    *_RARE_SUFFIXES,
     *_PICTURE_SUFFIXES,
 }
 
 
-def videos_under(folder: Path) -> list[Path]:
-    """The videos in a folder and its sub-folders, in order. Hidden files, and videos' thumbnails, are passed over."""
+@dataclass
+class Listing:
+    videos: list[Path] = field(default_factory=list)
+    others: list[Path] = field(default_factory=list)  # thumbnails, and files that are not named as videos
+    unreadable: list[Path] = field(default_factory=list)  # folders
+
+
+def list_folder(folder: Path) -> Listing:
+    """What a folder and its sub-folders hold, apart from hidden files."""
     if not folder.is_dir():
         raise VidcapError(f"{folder} is not a folder of videos.")
-    found, visited = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
+    found, visited = Listing(), set()
+    walk = os.walk(folder, onerror=lambda error: found.unreadable.append(Path(error.filename)), followlinks=True)
+    for parent, folders, names in walk:
         if (real := Path(parent).resolve()) in visited:
             folders.clear()
             continue
@@ -34,21 +50,30 @@ def videos_under(folder: Path) -> list[Path]:
         films = {file.stem for file in files if file.suffix.lower() in VIDEO_SUFFIXES - _PICTURE_SUFFIXES}
         for file in files:
             suffix = file.suffix.lower()
-            if suffix in VIDEO_SUFFIXES and not (suffix in _PICTURE_SUFFIXES and file.stem in films):
-                found.append(file)
-    return sorted(found)
+            is_video = suffix in VIDEO_SUFFIXES and not (suffix in _PICTURE_SUFFIXES and file.stem in films)
+            (found.videos if is_video else found.others).append(file)
+    return Listing(sorted(found.videos), sorted(found.others), sorted(found.unreadable))
 
 
 def expand(sources: Sequence[Path]) -> list[tuple[str, Path]]:
-    """Files, and the videos within folders, each with its name relative to what was given."""
+    """Files, and the videos within folders, each with its name relative to what was given.
+
+    A sub-folder that cannot be read is among them, so that it fails as an unreadable video does.
+    """
     named: list[tuple[str, Path]] = []
     for source in sources:
         if not source.is_dir():
             named.append((source.name, source))
-        elif videos := videos_under(source):
-            named += [(path.relative_to(source).as_posix(), path) for path in videos]
-        else:
+            continue
+        found = list_folder(source)
+        if found.others:
+            others = some(str(path.relative_to(source)) for path in found.others)
+            say(
+                f"Passed over in {source}, as not videos by their names: {others}. A file that you name is always read."
+            )
+        if not found.videos and not found.unreadable:
             raise VidcapError(f"{source} holds no video files.")
+        named += [(path.relative_to(source).as_posix(), path) for path in (*found.videos, *found.unreadable)]
     return named
 
 
@@ -69,7 +94,26 @@ class NameIndex(Generic[T]):
             self._exact[key].append((name, item))
             self._by_last_part[key.rpartition("/")[2]].append((name, item))
 
-    def find(self, clip: str) -> T:
+    def match(self, clips: Iterable[str]) -> dict[str, T | ClipError]:
+        """Each id's item, or the reason why it has none. An item that several ids fit goes only to its own name."""
+        outcomes: dict[str, T | ClipError] = {}
+        claims = defaultdict(list)
+        for clip in dict.fromkeys(clips):
+            try:
+                name, outcomes[clip] = self._find(clip)
+                claims[name].append(clip)
+            except ClipError as error:
+                outcomes[clip] = error
+        for name, rivals in claims.items():
+            spellings = {name.casefold(), without_suffix(name).casefold()}
+            for clip in rivals if len(rivals) > 1 else ():
+                if clip.casefold() not in spellings:
+                    outcomes[clip] = ClipError(
+                        f"not found among the {self._what}: {name} fits several ids ({some(rivals)})"
+                    )
+        return outcomes
+
+    def _find(self, clip: str) -> tuple[str, T]:
         """The item named `clip`, or else the only one whose path ends as the id does, or the id as its path does.
 
         The id's extension, if it has one, only chooses among files of one stem.
@@ -83,7 +127,9 @@ class NameIndex(Generic[T]):
         if stem != clip:
             matches = [match for match in matches if match[0].lower().endswith(clip[len(stem) :].lower())] or matches
         if len(matches) > 1:
+            matches = [match for match in matches if Path(match[0]).suffix.lower() not in _RARE_SUFFIXES] or matches
+        if len(matches) > 1:
             raise ClipError(f"its id fits several of the {self._what}: {some(name for name, _ in matches)}")
         if not matches:
             raise ClipError(f"not found among the {self._what}")
-        return matches[0][1]
+        return matches[0]

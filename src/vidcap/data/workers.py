@@ -13,8 +13,9 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from importlib.machinery import PathFinder
 from pathlib import Path
 from queue import Empty, Full, Queue, SimpleQueue
@@ -35,6 +36,7 @@ _ONE_THREAD["OPENCV_FOR_THREADS_NUM"] = "1"
 
 _parent: Channel | None = None
 _last_beat = 0.0
+_cancelled: ContextVar[Event | None] = ContextVar("cancelled", default=None)
 
 
 class WorkerLost(TransientError):
@@ -50,6 +52,19 @@ class WorkerFault(VidcapError):
             "This is a fault in vidcap or its environment. Check the machine's memory and the installed packages. "
             "VIDCAP_DEBUG=1 shows where it happened."
         )
+
+
+@contextmanager
+def cancellable(event: Event) -> Iterator[None]:
+    """Within the block, once the event is set, waiting for a worker raises CancelledError and stops that worker."""
+    token = _cancelled.set(event)
+    try:
+        yield
+    except CancelledError as error:
+        traceback.clear_frames(error.__traceback__)  # this closes the streams that those frames were reading
+        raise
+    finally:
+        _cancelled.reset(token)
 
 
 def heartbeat() -> None:
@@ -140,10 +155,17 @@ class _Stream:
         self._messages: Queue[tuple[str, Any]] = Queue(items_ahead)
 
     def __iter__(self) -> Iterator[Any]:
-        while (message := self._messages.get())[0] == "item":
+        while (message := self._next())[0] == "item":
             yield message[1]
         if message[1]:
             raise message[1]
+
+    def _next(self) -> tuple[str, Any]:
+        cancelled = _cancelled.get()
+        while not (cancelled and cancelled.is_set()):
+            with suppress(Empty):
+                return self._messages.get(timeout=0.2)
+        raise CancelledError
 
     def relay(self, function: Callable[[Any], Any], task: Any) -> None:
         try:

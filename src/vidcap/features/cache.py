@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from vidcap.data.video import Clip
-from vidcap.errors import ClipError, VidcapError
+from vidcap.errors import ClipError, TransientError, VidcapError
 from vidcap.features.extractor import Extractor, run_pass
 from vidcap.memo import HASHES, Memo
-from vidcap.progress import bar, say
+from vidcap.progress import reporting, say
 from vidcap.storage import replacing
 
 
@@ -31,7 +31,7 @@ class ClipCache:
         with replacing(self._path(key, clip_hash)) as draft:
             np.save(draft, array)
 
-    def fill(self, group: Mapping[str, Extractor], clips: Mapping[str, Path]) -> dict[str, str]:
+    def fill(self, group: Mapping[str, Extractor], clips: Mapping[str, Path]) -> dict[str, ClipError]:
         """Compute those of one pass's features that the clips, given by hash, lack. Returns why some failed."""
         lacking: dict[tuple[str, ...], list[str]] = {}
         for clip in clips:
@@ -39,19 +39,22 @@ class ClipCache:
                 lacking.setdefault(names, []).append(clip)
         count = sum(map(len, lacking.values()))
         say(f"{' + '.join(group)}: extracting {count:,} clips; {len(clips) - count:,} are cached.")
-        failed: dict[str, str] = {}
+        failed: dict[str, ClipError] = {}
         for names, pending in lacking.items():
             failed |= self._compute({name: group[name] for name in names}, pending, clips)
         return failed
 
-    def _compute(self, group: Mapping[str, Extractor], pending: list[str], clips: Mapping[str, Path]) -> dict[str, str]:
+    def _compute(
+        self, group: Mapping[str, Extractor], pending: list[str], clips: Mapping[str, Path]
+    ) -> dict[str, ClipError]:
         failed, hashes = {}, Memo(self._state / HASHES)
-        with bar(" + ".join(group), len(pending), "clip") as progress:
+        with reporting(" + ".join(group), len(pending), "clip") as progress:
             for index, outcome in run_pass(group, [Clip(clips[clip]) for clip in pending]):
-                if hashes.file_hash(path := clips[pending[index]]) != pending[index]:
+                path = clips[pending[index]]
+                if not isinstance(outcome, TransientError) and hashes.file_hash(path) != pending[index]:
                     raise VidcapError(f"{path} changed while it was being read. Start the run again.")
                 if isinstance(outcome, ClipError):
-                    failed[pending[index]] = str(outcome)
+                    failed[pending[index]] = outcome
                 else:
                     for name, array in outcome.items():
                         self.put(group[name].key, pending[index], array)

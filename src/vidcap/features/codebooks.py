@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
@@ -14,10 +15,10 @@ from vidcap import hardware
 from vidcap.data import video
 from vidcap.data.video import Clip
 from vidcap.data.workers import with_retry
-from vidcap.errors import ClipError, VidcapError
+from vidcap.errors import ClipError, VidcapError, stop_if_transient
 from vidcap.features.backbones.weights import Assets
 from vidcap.features.extractor import VERSIONS
-from vidcap.progress import bar, say
+from vidcap.progress import reporting, say
 from vidcap.recipes.schema import to_plain
 from vidcap.recipes.settings import Trajectories
 from vidcap.storage import digest, file_hash, read_json, replacing, write_json
@@ -60,7 +61,10 @@ class CodebookStore:
             if not self.find(key := fitting_key(settings, clips, decoder)):
                 passes.setdefault(replace(settings, improved=False), {})[settings.variant] = key
         for settings, keys in passes.items():
-            self._fit_pass(settings, keys, clips, decoder)
+            self._root.mkdir(parents=True, exist_ok=True)
+            with FileLock(self._root / f".{digest(keys)}.lock"):  # runs on one volume share the scratch folder
+                if not all(map(self.find, keys.values())):
+                    self._fit_pass(settings, keys, clips, decoder)
 
     def _fit_pass(self, settings: Trajectories, keys: dict[str, str], clips: Mapping[str, Path], decoder: str) -> None:
         from vidcap.features import trajectories
@@ -91,12 +95,16 @@ def _collect(settings: Trajectories, variants: tuple[str, ...], clips: dict[str,
     pending = [clip for clip in clips if not (scratch / f"{clip}.npz").exists()]
     seeds = {clip: int(digest([settings.seed, clip])[:7], 16) for clip in pending}
     tasks = [(partial(sample_descriptors, variants, limit, seeds[clip]), clips[clip]) for clip in pending]
-    with bar("sampling trajectories", len(tasks), "clip") as progress:
+    failures = []
+    with reporting("sampling trajectories", len(tasks), "clip") as progress:
         for index, outcome in with_retry(partial(over_frames, settings.short_side), tasks):
-            if not isinstance(outcome, ClipError):  # extraction will set such a clip aside, with its reason
+            if isinstance(outcome, ClipError):  # extraction will set such a clip aside, with its reason
+                failures.append((clips[pending[index]].path, outcome))
+            else:
                 with replacing(scratch / f"{pending[index]}.npz") as draft:
                     np.savez(draft, allow_pickle=False, **outcome)
             progress.update()
+    stop_if_transient(failures)
 
 
 def _evenly(samples: list[np.ndarray], count: int) -> np.ndarray:

@@ -19,7 +19,7 @@ from vidcap.features.backbones.loading import load_backbone
 from vidcap.features.batching import Lane, run_batched
 from vidcap.features.extractor import Arrays, Extractor
 from vidcap.features.sampling import SampleTask, SegmentTask, decode
-from vidcap.progress import bar
+from vidcap.progress import reporting
 from vidcap.recipes.settings import Frames, Pyramid, Segments, Trajectories
 
 _IMAGES = {"cpu": 8, "cuda": 288}  # in a batch
@@ -36,6 +36,8 @@ def backbone_of(extractor: Extractor) -> Backbone:
         raise VidcapError(f"{settings.backbone} is an image network. Use it with kind: frames or kind: pyramid.")
     if isinstance(settings, Frames | Pyramid) and backbone.frames:
         raise VidcapError(f"{settings.backbone} is a video network. Use it with kind: segments.")
+    if isinstance(settings, Pyramid) and backbone.shape != (backbone.side, backbone.side):
+        raise VidcapError(f"{settings.backbone} does not take square pictures, which kind: pyramid gives.")
     return backbone
 
 
@@ -56,9 +58,19 @@ def embed_clips(variants: Mapping[str, Extractor], clips: list[Clip]) -> Iterato
 def warm_up_network(extractor: Extractor) -> None:
     """Run it on a blank input, which loads its weights and readies its kernels."""
     backbone = backbone_of(extractor)
-    side = pyramid.frame_side(backbone.side) if isinstance(extractor.settings, Pyramid) else backbone.side
-    blank = np.zeros((1, *[backbone.frames] * bool(backbone.frames), side, side, 3), np.uint8)
+    shape = (pyramid.frame_side(backbone.side),) * 2 if isinstance(extractor.settings, Pyramid) else backbone.shape
+    blank = np.zeros((1, *[backbone.frames] * bool(backbone.frames), *shape, 3), np.uint8)
     list(run_batched([_lane(extractor)], [[(0, blank)]]))
+
+
+def check_backbone(extractor: Extractor) -> bool:
+    """Load it and run it once, so that one which vidcap cannot use is refused before any work."""
+    try:
+        warm_up_network(extractor)
+    except (TypeError, ValueError, AttributeError, KeyError, RuntimeError) as error:
+        name = getattr(extractor.settings, "backbone", "")
+        raise VidcapError(f"vidcap cannot run {name} as a backbone ({type(error).__name__}: {error}).") from error
+    return True
 
 
 def _lane(extractor: Extractor) -> Lane:
@@ -120,7 +132,7 @@ def embed_sentences(encoder: TextEncoder, sentences: Sequence[str]) -> np.ndarra
         by_length[len(row)].append(index)
     parts: list[np.ndarray] = []
     lane = Lane(encoder.forward, _SENTENCES[hardware.device().type])
-    with bar("embedding", len(tokens), "sentence") as progress:
+    with reporting("embedding", len(tokens), "sentence") as progress:
         for indices in by_length.values():
             for start in range(0, len(indices), lane.size):
                 chunk = np.array([tokens[index] for index in indices[start : start + lane.size]])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from vidcap.data import video
 from vidcap.data.video import Clip
 from vidcap.data.workers import results, with_retry
 from vidcap.errors import ClipError
-from vidcap.features.backbones.weights import Assets
+from vidcap.features.backbones.weights import Assets, family_of, model_files
+from vidcap.hardware import number_type
 from vidcap.recipes.schema import to_plain
 from vidcap.recipes.settings import Feature, Frames, Precomputed, Pyramid, Trajectories
 from vidcap.storage import digest
@@ -26,8 +28,8 @@ def portable(settings: Feature) -> Feature:
     if isinstance(settings, Trajectories):
         return replace(settings, codebooks=None)
     if isinstance(settings, Precomputed):
-        return replace(settings, path="", weights=None)
-    return replace(settings, weights=None)
+        return replace(settings, path="", weights=None, revision=None)
+    return replace(settings, weights=None, revision=None)
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Extractor:
         fixed = [VERSIONS[settings.kind], video.VERSION, self.decoder, self.assets and self.assets.hash]
         if isinstance(settings, Trajectories):  # how the codebooks were fitted no longer matters
             return digest([*fixed, settings.variant, settings.short_side])
-        return digest([*fixed, self.precision, to_plain(portable(settings))])
+        return digest([*fixed, number_type(self.precision), to_plain(portable(settings))])
 
     @property
     def variant(self) -> str:
@@ -61,6 +63,13 @@ class Extractor:
         if isinstance(self.settings, Frames) and self.decoder == "pyav":  # decord gives frames in only one size
             return "frames"
         return self.key
+
+    def files(self) -> dict[str, Path]:
+        """Those of its assets that a model must hold."""
+        assert self.assets
+        if isinstance(self.settings, Trajectories):
+            return {path.name: path for path in self.assets.folder.glob("*.safetensors")}
+        return model_files(self.assets.folder, family_of(str(self.settings.backbone)))
 
     def ready_a_worker(self) -> None:
         """Start a worker, and have it import and compile what this feature needs."""

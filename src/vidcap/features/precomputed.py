@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from vidcap.data.limits import MAX_ARRAY_BYTES
+from vidcap.data.limits import MAX_ARRAY_BYTES, MAX_ARRAY_VALUE
 from vidcap.errors import ClipError, VidcapError
 from vidcap.memo import Memo
-from vidcap.storage import digest, replacing
+from vidcap.storage import digest
 
 
 def content_hash(path: Path, hashes: Memo) -> str:
@@ -31,6 +31,8 @@ def as_rows(array: np.ndarray) -> np.ndarray:
         rows = np.atleast_2d(array.squeeze() if array.ndim > 2 else array).astype(np.float32)
     if not np.isfinite(rows).all():
         raise ClipError("its array holds NaN or infinity")
+    if abs(rows).max() > MAX_ARRAY_VALUE:
+        raise ClipError(f"its array holds {abs(rows).max():.0e}, past the limit of {MAX_ARRAY_VALUE:.0e}")
     return rows
 
 
@@ -72,7 +74,7 @@ class PrecomputedArrays(Mapping[str, np.ndarray]):
 
 def save_arrays(path: Path, arrays: Iterable[tuple[str, np.ndarray]]) -> None:
     """Write an .npz one array at a time. `np.savez` would hold them all, and refuse an id such as "file"."""
-    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+    with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                 np.lib.format.write_array(file, array, allow_pickle=False)

@@ -7,25 +7,31 @@ import subprocess
 import sys
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from vidcap.errors import VidcapError
+from vidcap.errors import VidcapError, without_secrets
+from vidcap.features.backbones.weights import download
 from vidcap.local.stage import FAILURE_FILE, LAUNCH
 from vidcap.local.workspace import turn
+from vidcap.processes import child
 from vidcap.progress import say
 from vidcap.recipes.job import Job
 from vidcap.recipes.schema import to_plain
+from vidcap.stages.dvc_settings import own_settings
 from vidcap.stages.layout import Layout
+from vidcap.stages.push import check_remote
 from vidcap.stages.wiring import run_stage
 from vidcap.storage import read_json, replacing, write_json
-from vidcap.tracking.runs import end_run, open_run
-from vidcap.tracking.store import named_uri
+from vidcap.tracking.preflight import begin_run
+from vidcap.tracking.runs import end_run
+from vidcap.tracking.store import Unreachable, named_uri
 
 _NEARLY_FULL_BYTES = 64 * 2**20
-# The stages after these run every time and need MLflow, which this process imports while DVC works.
+# The stages after these run every time and need MLflow, which this process has already imported.
 _DVC_TARGETS, _LAST_STAGES = ("push", "ensemble"), ("register", "promote")
 _DVC_FILES = {
     ".dvc/config": "[core]\n    no_scm = true\n    check_update = false\n",
@@ -37,24 +43,13 @@ def run(job: Job, layout: Layout) -> dict[str, Any]:
     """Returns the `promote` stage's result."""
     launch, current = uuid.uuid4().hex, layout.state / "running.json"
     with turn(layout) as lock:
-        _prepare(job, layout)
-        unfinished = read_json(current) if current.exists() else None
-        write_json(current, [job.experiment, launch])
-        dvc = _start_dvc(layout, launch, lock)
+        _begin(job, layout, launch, read_json(current) if current.exists() else None)
         try:
-            try:  # while DVC starts; no stage needs MLflow until the model is trained
-                if unfinished:
-                    end_run(layout.workspace, unfinished[0], unfinished[1], "KILLED")
-                open_run(layout.workspace, job.experiment, launch)
-            except (VidcapError, OSError) as error:
-                say(f"{error}\nGoing on: MLflow is needed again only to register the model.")
-            _relay(dvc)
-        except BaseException:
-            _stop(dvc)
-            raise
-        try:
-            if dvc.returncode:
-                raise VidcapError(_failure(layout, dvc.returncode))
+            check_remote(job.remote, layout.state)
+            _prepare(_with_signed_weights_downloaded(job, layout), layout)
+            write_json(current, [job.experiment, launch])
+            if status := _run_dvc(layout, launch, lock):
+                raise VidcapError(_failure(layout, status))
             for stage in _LAST_STAGES:
                 run_stage(layout, stage)
         except Exception as error:
@@ -64,6 +59,25 @@ def run(job: Job, layout: Layout) -> dict[str, Any]:
         current.unlink()
         result: dict[str, Any] = read_json(layout.output("promote") / "result.json")
         return result
+
+
+def _begin(job: Job, layout: Layout, launch: str, unfinished: list[str] | None) -> None:
+    try:
+        if unfinished:
+            with suppress(VidcapError):  # its experiment may be gone; any other cause stops the next call too
+                end_run(layout.workspace, unfinished[0], unfinished[1], "KILLED")
+        begin_run(job, layout.workspace, launch)
+    except Unreachable as error:
+        say(f"{error}\nGoing on: MLflow is needed again only to register the model.")
+
+
+def _with_signed_weights_downloaded(job: Job, layout: Layout) -> Job:
+    """A URL's query may be a secret, so the stored job names the download instead."""
+    features: dict[str, Any] = dict(job.recipe.features)
+    for name, feature in features.items():
+        if (url := getattr(feature, "weights", None)) and without_secrets(url) != url:
+            features[name] = replace(feature, weights=str(download(url, layout.state)))
+    return replace(job, recipe=replace(job.recipe, features=features))
 
 
 def _failure_file(layout: Layout) -> Path:
@@ -91,42 +105,28 @@ def _prepare(job: Job, layout: Layout) -> None:
             shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _start_dvc(layout: Layout, launch: str, lock: int) -> "subprocess.Popen[str]":
+def _run_dvc(layout: Layout, launch: str, lock: int) -> int:
     environment = os.environ | {LAUNCH: launch, FAILURE_FILE: str(_failure_file(layout))}
     environment |= {"SHELL": "/bin/sh", "PYTHONUNBUFFERED": "1"}
     if (uri := named_uri()) and uri.startswith("sqlite:///"):  # stages run in another folder
         environment["MLFLOW_TRACKING_URI"] = f"sqlite:///{Path(uri.removeprefix('sqlite:///')).absolute()}"
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", "dvc", "repro", *_DVC_TARGETS],
-        cwd=layout.workspace,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        pass_fds=[lock],
-        encoding="utf-8",
-        errors="replace",
-    )
-
-
-def _stop(dvc: "subprocess.Popen[str]") -> None:
-    """With its stage, which would otherwise go on writing after the workspace is unlocked."""
-    import psutil
-
-    with suppress(psutil.NoSuchProcess):
-        for process in [parent := psutil.Process(dvc.pid), *parent.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-    dvc.wait()
-
-
-def _relay(dvc: "subprocess.Popen[str]") -> None:
-    """Of what DVC prints, pass on which stages it skips. Those that run speak for themselves, on stderr."""
-    assert dvc.stdout
-    with dvc.stdout:
-        for line in dvc.stdout:
-            if line.startswith("Stage '"):
+    with (
+        own_settings(layout.workspace / ".dvc" / "cache") as settings,
+        child(
+            [sys.executable, "-P", "-m", "dvc", "repro", *_DVC_TARGETS],
+            cwd=layout.workspace,
+            env=environment | settings,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            pass_fds=[lock],
+            encoding="utf-8",
+            errors="replace",
+        ) as dvc,
+    ):
+        for line in dvc.stdout or ():
+            if line.startswith("Stage '"):  # one that it skips; those that run speak for themselves, on stderr
                 say(line.strip())
-    dvc.wait()
+        return dvc.wait()
 
 
 def _failure(layout: Layout, status: int) -> str:

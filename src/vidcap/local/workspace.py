@@ -8,7 +8,7 @@ from pathlib import Path
 from vidcap.errors import VidcapError
 from vidcap.progress import say
 from vidcap.stages.layout import Layout
-from vidcap.storage import FORMAT, MANIFEST, is_published, opened, write_json
+from vidcap.storage import FORMAT, MANIFEST, manifest_of, opened, write_json
 
 _OWN = ("outputs", "state", "demo", "dvc.yaml", "dvc.lock", "params.yaml", ".dvc", ".dvcignore", MANIFEST)
 
@@ -17,7 +17,7 @@ def open_workspace(folder: Path) -> Layout:
     """Make the workspace if it is new. A folder with files of the same names that are someone else's is refused."""
     folder.mkdir(parents=True, exist_ok=True)
     taken = [name for name in _OWN if (folder / name).exists()]
-    if not is_published(folder):
+    if not manifest_of(folder):
         if taken:
             raise VidcapError(
                 f"{folder} is not a vidcap workspace, and a run would overwrite its {taken[0]}. "

@@ -18,7 +18,7 @@ from vidcap.models import cuda_graphs
 from vidcap.models.checkpoint import load_groups, save_groups
 from vidcap.models.cuda_graphs import Batch
 from vidcap.models.optimizer import Optimizer
-from vidcap.progress import bar, say
+from vidcap.progress import reporting, say
 from vidcap.recipes.settings import Training
 
 CHECKPOINT_SECONDS = 5.0  # at the end of an epoch, if this long has passed; fast epochs would spend their time writing
@@ -63,7 +63,7 @@ def train(model: nn.Module, task: Task, settings: Training, precision: str, seed
     if history:
         say(f"{task.label}: {'already trained' if finished() else f'resuming after epoch {len(history)}'}.")
     saved = time.monotonic()
-    with bar(task.label, None, "epoch") as progress:
+    with reporting(task.label, None, "epoch") as progress:
         while not finished():
             loss = trainer.epoch(seed, len(history))
             with torch.no_grad(), trainer.autocast():
@@ -78,7 +78,7 @@ def train(model: nn.Module, task: Task, settings: Training, precision: str, seed
             if finished() or time.monotonic() - saved > CHECKPOINT_SECONDS:
                 save_groups(checkpoint, {"best": best, **({} if finished() else trainer.state())}, history)
                 saved = time.monotonic()
-            progress.set_postfix(history[-1], refresh=False)
+            progress.note = f"validation loss {history[-1]['val_loss']:.3f}"
             progress.update()
     model.load_state_dict(best)
     model.eval()

@@ -20,4 +20,4 @@ training: &training
 evaluator:
   inputs: [clip]
   training: {<<: *training, rate: 0.002}
-pool: {all_beams: true, samples: 64, neighbours: 8, pick: consensus, evaluator_weight: 2, fluent_only: true}
+pool: {all_beams: true, samples: 64, pick: consensus, evaluator_weight: 2, fluent_only: true}

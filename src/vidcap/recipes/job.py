@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from vidcap.errors import VidcapError
+from vidcap.errors import VidcapError, without_secrets
 from vidcap.recipes.loading import load_recipe
 from vidcap.recipes.settings import Recipe
 
@@ -23,10 +23,24 @@ class Job:
     recipe: Recipe
 
     def __post_init__(self) -> None:
-        urls = [self.remote, *(getattr(feature, "weights", None) for feature in self.recipe.features.values())]
-        if any(urlsplit(url).password for url in urls if url and "://" in url):
+        if not self.model_name.strip() or set(self.model_name) & set("/:"):
+            raise VidcapError(f"MLflow does not take '{self.model_name}' for --name. Give a name without / or :.")
+        features = list(self.recipe.features.values())
+        for url in (self.remote, self.videos, *self.captions, *(getattr(item, "path", None) for item in features)):
+            refuse_secrets(url)
+        for url in filter(None, (getattr(feature, "weights", None) for feature in features)):
+            refuse_secrets(url.partition("?")[0])  # a local run downloads a signed URL before it stores the job
+
+
+def refuse_secrets(url: str | None) -> None:
+    if url and "://" in url:
+        parts = urlsplit(url)
+        # Elsewhere a user's name is no secret, as in ssh://, and a question mark may be part of an object's key.
+        token = parts.username and parts.scheme.startswith(("http", "webdav", "s3", "gs"))
+        if parts.password or token or (parts.query and (parts.scheme != "s3" or "=" in parts.query)):
             raise VidcapError(
-                "URLs are stored with the run, so none may hold a password. Use the environment or a file."
+                f"{without_secrets(url)} is stored with the run, so it may hold no token, password or query string. "
+                "Give credentials in the store's usual environment variables, or in ~/.netrc."
             )
 
 

@@ -10,7 +10,7 @@ import yaml
 from vidcap.errors import VidcapError, nearest
 from vidcap.progress import say
 from vidcap.recipes.schema import from_plain
-from vidcap.recipes.settings import CATEGORY, Feature, Generator, Precomputed, Recipe
+from vidcap.recipes.settings import CATEGORY, Feature, Frames, Generator, Precomputed, Recipe
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 _PATH_KEYS = ("path", "weights", "codebooks")
@@ -69,11 +69,15 @@ def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         old = merged.get(key)
         if value is None and key in merged:
             del merged[key]
-        elif isinstance(value, dict) and isinstance(old, dict) and value.get("kind") in (None, old.get("kind")):
+        elif isinstance(value, dict) and isinstance(old, dict) and value.get("kind") in (None, _kind(old)):
             merged[key] = _merge(old, value)
         else:
             merged[key] = value
     return merged
+
+
+def _kind(feature: dict[str, Any]) -> Any:
+    return feature.get("kind", Frames.kind)
 
 
 def _override(plain: dict[str, Any], override: str) -> None:

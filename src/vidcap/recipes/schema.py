@@ -92,7 +92,15 @@ def _build_dataclass(kind: Any, value: dict[str, Any], prefix: str) -> Any:
     for name in value:
         if name not in hints:
             raise VidcapError(f"Unknown setting '{prefix}{name}'. {nearest(str(name), hints)}")
+    given = _without_nulls(value)  # a null stands for the default
     for field in dataclasses.fields(kind):
-        if field.name not in value and field.default is field.default_factory is dataclasses.MISSING:
+        if field.name not in given and field.default is field.default_factory is dataclasses.MISSING:
             raise VidcapError(f"Setting '{prefix}{field.name}' is missing.")
-    return kind(**{name: _build(hints[name], item, prefix + name) for name, item in value.items()})
+        if dataclasses.is_dataclass(field.default) and isinstance(changes := given.get(field.name), dict):
+            # A section's defaults are those of this field, which may differ from those of its class.
+            given[field.name] = changes | to_plain(field.default) | _without_nulls(changes)
+    return kind(**{name: _build(hints[name], item, prefix + name) for name, item in given.items()})
+
+
+def _without_nulls(plain: dict[str, Any]) -> dict[str, Any]:
+    return {name: item for name, item in plain.items() if item is not None}

@@ -29,6 +29,7 @@ class Frames:
     kind: Literal["frames"] = "frames"
     backbone: str
     weights: str | None = None
+    revision: str | None = None
     frames: Annotated[int, Range(1, 512)] = 8
 
 
@@ -39,6 +40,7 @@ class Pyramid:
     kind: Literal["pyramid"] = "pyramid"
     backbone: str
     weights: str | None = None
+    revision: str | None = None
     fps: Annotated[float, Range(0.001, 60)] = 1.0
     pooling: Literal["centre_mean", "mean_mean", "max_max"] = "mean_mean"
 
@@ -50,6 +52,7 @@ class Segments:
     kind: Literal["segments"] = "segments"
     backbone: str
     weights: str | None = None
+    revision: str | None = None
     length: Annotated[int, Range(1, 512)] = 16
     spread: bool = False
 
@@ -80,6 +83,7 @@ class Precomputed:
     path: str
     backbone: str | None = None
     weights: str | None = None
+    revision: str | None = None
 
 
 Feature = Frames | Pyramid | Segments | Trajectories | Precomputed
@@ -149,7 +153,9 @@ class Pool:
 
 @dataclass(frozen=True, kw_only=True)
 class Gate:
-    confidence: Annotated[float, Range(0.5, 0.999)] = 0.8
+    MIN_CLIPS = 10  # not a setting: with fewer, no verdict is given
+
+    confidence: Annotated[float, Range(0.5, 0.999)] = 0.93
     loss_confidence: Annotated[float, Range(0.5, 0.999)] = 0.95
     resamples: Annotated[int, Range(100, 100_000)] = 2000
 

@@ -10,8 +10,25 @@ from threading import Thread
 from typing import Self
 
 from vidcap.errors import VidcapError
+from vidcap.progress import say
 
 MISSING = "METEOR needs Java: install a runtime, such as Debian's default-jre-headless."
+_JVM = ("-Xmx2G", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Dfile.encoding=UTF-8")
+
+
+def check_java() -> None:
+    """Say now, and not after training, that Java is missing or cannot start."""
+    if not (java := shutil.which("java")):
+        say(f"{MISSING} Going on with the other three metrics.")
+    elif (done := subprocess.run([java, *_JVM, "-version"], capture_output=True, errors="replace")).returncode:
+        raise _java_failure(done.stdout + done.stderr)
+
+
+def _java_failure(output: str) -> VidcapError:
+    return VidcapError(
+        f"Java failed, and METEOR needs it: {output.strip()[:500] or 'no message'}\n"
+        "Mend the Java install (METEOR needs 2 GB), or take java off the PATH to score without METEOR."
+    )
 
 
 class Meteor:
@@ -22,10 +39,9 @@ class Meteor:
         if java := shutil.which("java"):
             self._log = tempfile.TemporaryFile("w+", errors="replace")
             jar = str(files("pycocoevalcap") / "meteor" / "meteor-1.5.jar")
-            settings = ["-Xmx2G", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Dfile.encoding=UTF-8"]
             locale = ["-Duser.language=en", "-Duser.country=US"]
             self._process = subprocess.Popen(
-                [java, *settings, *locale, "-jar", jar, "-", "-", "-stdio", "-l", "en", "-norm"],
+                [java, *_JVM, *locale, "-jar", jar, "-", "-", "-stdio", "-l", "en", "-norm"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
@@ -63,8 +79,5 @@ class Meteor:
         writer.join()
         if (wrong := next((line for line in reply if not line[:1].isdigit()), None)) is not None:
             self._log.seek(0)
-            raise VidcapError(
-                f"Java failed while computing METEOR: {f'{wrong} {self._log.read(500)}'.strip() or 'no message'}\n"
-                "Mend the Java install (METEOR needs 2 GB), or take java off the PATH to score without METEOR."
-            )
+            raise _java_failure(f"{wrong} {self._log.read(500)}")
         return reply

@@ -37,3 +37,15 @@ def bootstrap(system: ClipScores, other: ClipScores | None = None, resamples: in
         low, high = np.quantile(draws, [0.025, 0.975])
         estimates[metric] = Estimate(*map(float, (value, low, high, np.mean(draws > 0), np.mean(draws < 0))))
     return estimates
+
+
+def p_value(gains: np.ndarray, resamples: int = 2000) -> float:
+    """How often two equal systems would show a mean gain this large, by a paired permutation test. It is seeded.
+
+    Unlike a bootstrap's, its error rate holds for any number of clips, and when a few clips give most of the score.
+    """
+    random, at_least = np.random.default_rng(0), 0
+    for done in range(0, resamples, _BLOCK):
+        swapped = random.random((min(_BLOCK, resamples - done), len(gains))) < 0.5
+        at_least += int((swapped @ gains <= 1e-9).sum())  # swapping these clips' captions does not lower the gain
+    return (at_least + 1) / (resamples + 1)

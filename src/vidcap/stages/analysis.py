@@ -17,7 +17,7 @@ from vidcap.models.fluency import dangles, repeats
 from vidcap.recipes.settings import ENSEMBLE
 from vidcap.scoring.per_clip import References
 from vidcap.scoring.significance import bootstrap
-from vidcap.stages.corpus import Corpus
+from vidcap.stages.corpus_folder import Corpus
 from vidcap.storage import digest, read_json
 
 _EXAMPLES = 4  # of the best clips, and of the worst
@@ -34,6 +34,7 @@ def analyse(
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The evaluation, from which any two models can be compared later, and the analysis. `choices` are val's."""
     hashes, paths = read_json(dataset / "hashes.json"), read_json(dataset / "paths.json")
+    copies = read_json(dataset / "copies.json")
 
     def identities(split: str) -> list[dict[str, str]]:
         # The label still names a clip after it is re-encoded, or when only its features are at hand.
@@ -46,6 +47,8 @@ def analyse(
             corpus.splits["val"], identities("val"), corpus.categories["val"], references["val"], choices, strict=True
         )
     ]
+    for clip in clips:  # an earlier model may have been trained on them
+        clip["copies"] = copies.get(clip["id"], [])
     evaluation = {
         "val": clips,
         "trained": sorted({name for identity in identities("train") for name in identity.values()}),

@@ -7,43 +7,22 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.numpy import load_file, save
+from safetensors.numpy import save
 
 from vidcap.data.captions import SPLITS
 from vidcap.data.text import words
 from vidcap.errors import VidcapError
 from vidcap.features.extractor import Extractor
 from vidcap.features.table import FeatureTable
+from vidcap.hardware import number_type
 from vidcap.models.vocabulary import Sentences, Vocabulary
 from vidcap.progress import say
 from vidcap.recipes.schema import to_plain
 from vidcap.recipes.settings import CATEGORY, Recipe, Words
+from vidcap.software import code_hash
 from vidcap.stages.lexicon import lexicon
-from vidcap.stages.plan import code_fingerprint
-from vidcap.stages.validate import shortfalls
+from vidcap.stages.sufficiency import shortfalls
 from vidcap.storage import digest, file_hash, opened, publishing, read_json, write_json
-
-
-class Corpus:
-    """This stage's output."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = opened(folder, "corpus")
-        stored = read_json(folder / "corpus.json")
-        self.splits: dict[str, list[str]] = stored["splits"]
-        self.categories: dict[str, list[str | None]] = stored["categories"]  # by split, for each clip
-        self.vocabulary = Vocabulary(stored["vocabulary"])
-        self.excluded: dict[str, str] = stored["excluded"]  # clips that validated, but then failed to extract
-
-    def sentences(self, split: str) -> Sentences:
-        return Sentences(**load_file(self._folder / f"{split}.safetensors"))
-
-    def lexicon(self, feature: str) -> np.ndarray:
-        return np.asarray(np.load(self._folder / f"lexicon-{feature}.npy"))
-
-    def key(self, model: str) -> str:
-        """A fingerprint of exactly what one model's training reads. Tuning only adds a phase, so it is apart."""
-        return str(read_json(self._folder / "keys" / f"{model}.json")["key"])
 
 
 def corpus(
@@ -86,9 +65,9 @@ def corpus(
                 lexicon(name, extractors[name], tables[name], said, vocabulary, state),
             )
             contents[f"lexicon {name}"] = file_hash(file)
+        common = [code_hash("stages.train"), recipe.seed, number_type(recipe.precision), text]
         for model, (inputs, settings) in _models(recipe).items():
-            common = [code_fingerprint("train"), recipe.seed, recipe.precision, model, to_plain(settings), text]
-            key = digest([common, [contents[name] for name in inputs]])
+            key = digest([common, model, to_plain(settings), [contents[name] for name in inputs]])
             tuned = model in recipe.generators and recipe.generators[model].self_critical
             write_json(draft / "keys" / f"{model}.json", {"key": key, "tuned": tuned})
 

@@ -12,12 +12,12 @@ from vidcap.features.table import FeatureTable
 from vidcap.models.ensemble import MEMORY, NETWORKS, Choice, member_features
 from vidcap.models.inputs import Clips
 from vidcap.models.memory import Memory
-from vidcap.progress import bar, say
+from vidcap.progress import reporting
 from vidcap.recipes.settings import ENSEMBLE, Checks, Gate, Precomputed, Recipe
 from vidcap.scoring import coco
-from vidcap.scoring.meteor import MISSING, Meteor
+from vidcap.scoring.meteor import Meteor
 from vidcap.stages.analysis import analyse
-from vidcap.stages.corpus import Corpus
+from vidcap.stages.corpus_folder import Corpus
 from vidcap.storage import opened, publishing, read_json, write_json
 
 
@@ -51,18 +51,16 @@ def ensemble(
         choices: dict[str, list[Choice]] = {}
         scores: dict[str, dict[str, coco.Scores]] = {"val": {}, "test": {}}
         for split, (clips, _) in held_out.items():
-            with bar(f"captioning {split}", len(clips), "clip") as progress:
+            with reporting(f"captioning {split}", len(clips), "clip") as progress:
                 for choice in chooser.choose(clips, every_generator=True):
                     choices.setdefault(split, []).append(choice)
                     progress.update()
         captions = {split: _by_system(recipe, each) for split, each in choices.items()}
-        with bar("scoring", sum(map(len, captions.values())), "system") as progress:
+        with reporting("scoring", sum(map(len, captions.values())), "system") as progress:
             for split, systems in captions.items():
                 for system, each in zip(systems, coco.score(systems.values(), held_out[split][1], meteor), strict=True):
                     scores.setdefault(split, {})[system] = each
                     progress.update()
-        if scores["val"][ENSEMBLE]["METEOR"] is None:
-            say(MISSING)
 
         write_json(draft / "scores.json", scores)
         for split in ("val", "test"):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from vidcap.data.videos_folder import NameIndex
+from vidcap.errors import stop_if_transient, unless_failed
 from vidcap.features.backbones.weights import Assets
 from vidcap.features.cache import ClipCache
 from vidcap.features.extractor import Extractor, passes
@@ -39,12 +40,12 @@ def extract(name: str, extractors: Mapping[str, Extractor], dataset: Path, state
     extractor, hashes = extractors[name], read_json(opened(dataset, "data set") / "hashes.json")
     if isinstance(extractor.settings, Precomputed):
         arrays = PrecomputedArrays(Path(extractor.settings.path))
-        index = NameIndex(((key, key) for key in arrays), "arrays")
-        write_table(out, None, ((clip, "", arrays[index.find(clip)]) for clip in hashes), {})
+        keys = NameIndex(((key, key) for key in arrays), "arrays").match(hashes)
+        write_table(out, None, ((clip, "", arrays[unless_failed(keys[clip])]) for clip in hashes), {})
         return
     cache = ClipCache(state)
     group = next(group for group in _video_passes(extractors) if name in group)
-    failed = cache.fill(group, videos_by_hash(dataset))
+    failed = _fill(cache, group, videos_by_hash(dataset))
     good = (
         (clip, content, cache.get(extractor.key, content)) for clip, content in hashes.items() if content not in failed
     )
@@ -57,4 +58,10 @@ def fill_share(extractors: Mapping[str, Extractor], dataset: Path, state: Path, 
     """Cache every feature for one of `count` equal shares of the clips."""
     share = dict(sorted(videos_by_hash(dataset).items())[index::count])
     for group in _video_passes(extractors):
-        ClipCache(state).fill(group, share)
+        _fill(ClipCache(state), group, share)
+
+
+def _fill(cache: ClipCache, group: Mapping[str, Extractor], videos: Mapping[str, Path]) -> dict[str, str]:
+    failed = cache.fill(group, videos)
+    stop_if_transient((videos[content], error) for content, error in failed.items())
+    return {content: str(error) for content, error in failed.items()}

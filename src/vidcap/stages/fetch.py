@@ -1,21 +1,21 @@
 """Copy a job's data from S3 to the volume, so that nobody has to copy files into a pod."""
 
 import shutil
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from filelock import FileLock
-
 from vidcap.errors import VidcapError
-from vidcap.progress import bar, say
+from vidcap.progress import reporting, say
 from vidcap.recipes.job import Job
-from vidcap.storage import digest, is_published, link_or_copy, publishing, replacing
+from vidcap.storage import digest, link_or_copy, publish_once, replacing
 
 _SCHEME = "s3://"
 _DOWNLOADS = 10  # at a time; the size of boto3's connection pool
+_ATTEMPTS = 5  # boto3 repeats a request, but not the reading of its answer
 
 
 @dataclass(frozen=True)
@@ -73,13 +73,13 @@ def fetch(url: str, store: Path) -> Path:
         if not objects:
             raise VidcapError(f"There is nothing at {url}. Upload the data there, or correct the URL.")
         copy = store / "copies" / digest({path: item.fingerprint for path, item in objects.items()})
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(copy.with_suffix(".lock")):
-            if not is_published(copy):
-                _download(client, list(objects.values()), store / "objects")
-                with publishing(copy, "fetched data") as draft:
-                    for path, item in objects.items():
-                        link_or_copy(store / "objects" / item.fingerprint, draft / "files" / path)
+
+        def assemble(draft: Path) -> None:
+            _download(client, list(objects.values()), store / "objects")
+            for path, item in objects.items():
+                link_or_copy(store / "objects" / item.fingerprint, draft / "files" / path)
+
+        publish_once(copy, "fetched data", assemble)
     except (BotoCoreError, ClientError) as error:
         raise VidcapError(f"Cannot fetch {url}: {error}. Check the URL and the AWS_* variables.") from error
     return copy / "files" / name
@@ -88,30 +88,44 @@ def fetch(url: str, store: Path) -> Path:
 def _list(client: Any, bucket: str, key: str, name: str) -> dict[str, _Object]:
     """The object at `key`, or else those under it, by their paths in the copy."""
     prefix = f"{key.rstrip('/')}/" if key else ""
-    objects = {}
+    objects: dict[str, _Object] = {}
+    empty = set()
     for page in client.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key):
         for entry in page.get("Contents", ()):
             item = _Object(bucket, entry["Key"], entry["ETag"])
-            if item.key.endswith("/"):  # a console's marker of a folder
+            is_marker = item.key.endswith("/") and not entry["Size"]  # a console makes one for each folder
+            if is_marker or not (item.key == key or item.key.startswith(prefix)):
                 continue
-            if item.key == key:
-                return {name: item}
-            if item.key.startswith(prefix):
-                objects[f"{name}/{item.key.removeprefix(prefix)}"] = item
-    for path, item in objects.items():
-        if ".." in path.split("/"):
-            raise VidcapError(f"The key '{item.key}' in the bucket {bucket} cannot be a file's name. Rename it.")
+            path = PurePosixPath(f"{name}/{item.key[len(prefix) :]}")  # this drops empty parts and "."
+            if ".." in path.parts or item.key.endswith("/"):
+                raise VidcapError(f"The key '{item.key}' in the bucket {bucket} cannot be a file's name. Rename it.")
+            if (twin := objects.setdefault(str(path), item)) != item:
+                raise VidcapError(f"The keys '{twin.key}' and '{item.key}' in {bucket} are one file name. Rename one.")
+            if not entry["Size"]:
+                empty.add(str(path))
+    for folder in {str(parent) for path in objects for parent in PurePosixPath(path).parents} & objects.keys():
+        if folder not in empty:
+            raise VidcapError(f"The key '{objects[folder].key}' in {bucket} is both a file and a folder. Rename it.")
+        del objects[folder]  # some tools mark a folder without the slash
     return objects
 
 
 def _download(client: Any, objects: list[_Object], folder: Path) -> None:
+    from botocore.exceptions import HTTPClientError, IncompleteReadError
+
     def download(item: _Object) -> None:
-        body = client.get_object(Bucket=item.bucket, Key=item.key, IfMatch=item.etag)["Body"]
-        with replacing(folder / item.fingerprint) as draft, draft.open("wb") as file:
-            shutil.copyfileobj(body, file)
+        for attempt in range(1, _ATTEMPTS + 1):
+            body = client.get_object(Bucket=item.bucket, Key=item.key, IfMatch=item.etag)["Body"]
+            try:
+                with replacing(folder / item.fingerprint) as draft, draft.open("wb") as file:
+                    return shutil.copyfileobj(body, file)
+            except (HTTPClientError, IncompleteReadError):
+                if attempt == _ATTEMPTS:
+                    raise
+                time.sleep(0.1 * 2**attempt)
 
     missing = [item for item in objects if not (folder / item.fingerprint).exists()]
     say(f"Downloading {len(missing):,} of {len(objects):,} files.")
-    with ThreadPoolExecutor(_DOWNLOADS) as pool, bar("Fetching", len(missing), "file") as progress:
+    with ThreadPoolExecutor(_DOWNLOADS) as pool, reporting("Fetching", len(missing), "file") as progress:
         for _ in pool.map(download, missing):
             progress.update()

@@ -9,7 +9,7 @@ from vidcap.features.extractor import Extractor
 from vidcap.features.table import FeatureTable
 from vidcap.models.vocabulary import Vocabulary
 from vidcap.progress import say
-from vidcap.stages.plan import code_fingerprint
+from vidcap.software import code_hash
 from vidcap.storage import digest, replacing
 
 
@@ -24,7 +24,7 @@ def lexicon(
     """(tokens, size). All zeros, which match nothing, if the feature has no text encoder that suits the captions."""
     ids = list(captions)
     inputs = [extractor.key, table.checksums(ids), [captions[clip][0] for clip in ids], vocabulary.words]
-    kept = state / "lexicons" / f"{digest([code_fingerprint('lexicon'), inputs])}.npy"  # a new seed needs no new one
+    kept = state / "lexicons" / f"{digest([code_hash('stages.lexicon'), inputs])}.npy"  # a new seed needs no new one
     if not kept.exists():
         from vidcap.features.embedding import text_embedder
         from vidcap.models.word_match import text_encoder_fits, word_vectors

@@ -4,32 +4,22 @@ import shutil
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from vidcap.errors import VidcapError
-from vidcap.features.backbones.weights import MEMO, Assets, family_of, find_weights
+from vidcap.features.backbones.weights import LIBRARIES, MEMO, Assets, find_weights
 from vidcap.features.codebooks import CodebookStore
 from vidcap.features.extractor import Extractor, portable
 from vidcap.features.precomputed import content_hash
+from vidcap.hardware import number_type
 from vidcap.memo import HASHES, Memo
 from vidcap.recipes.job import Job
 from vidcap.recipes.schema import from_plain, to_plain
-from vidcap.recipes.settings import Precomputed, Recipe, Segments, Trajectories
-from vidcap.software import source_hash
+from vidcap.recipes.settings import Precomputed, Recipe, Trajectories
+from vidcap.scoring.meteor import check_java
+from vidcap.software import code_hash, installed_versions
 from vidcap.storage import digest, opened, publishing, read_json, write_json
-
-# The code that each stage's output depends on, besides the stage's own module.
-_CODE = {
-    "validate": ("data", "features/precomputed.py", "stages/expectations.py"),
-    "codebooks": ("data", "features"),
-    "extract": ("data", "features"),
-    "lexicon": ("features/backbones", "features/embedding.py", "models/word_match.py"),
-    "corpus": ("data/text.py", "models/vocabulary.py", "stages/lexicon.py"),
-    "train": ("models", "scoring/cider.py", "scoring/ngrams.py"),
-    "ensemble": ("bundle.py", "captioner.py", "data/text.py", "features", "models", "scoring", "stages/analysis.py"),
-}
 
 
 @dataclass(frozen=True)
@@ -42,51 +32,46 @@ class Plan:
     @classmethod
     def read(cls, folder: Path) -> "Plan":
         stored = read_json(opened(folder, "plan") / "launch.json")
-        assets = {name: Assets(Path(path), content) for name, (path, content) in stored.pop("assets").items()}
+        assets = {name: Assets(Path(path), *rest) for name, (path, *rest) in stored.pop("assets").items()}
         return cls(from_plain(Job, read_json(folder / "job.json")), assets=assets, **stored)
 
 
 def plan(job: Job, launch: str, state: Path, workspace: Path, out: Path) -> None:
+    check_java()
     assets = find_assets(job.recipe, job.recipe.features, state, workspace)
     with publishing(out, "plan") as draft:
         write_json(draft / "job.json", to_plain(job))
-        places = {name: [str(found.folder), found.hash] for name, found in assets.items()}
+        places = {name: [str(found.folder), found.hash, found.revision] for name, found in assets.items()}
         write_json(draft / "launch.json", {"launch": launch, "started": int(time.time() * 1000), "assets": places})
         for name, key in _keys(job.recipe, assets, Memo(state / HASHES)).items():
             write_json(draft / "keys" / f"{name}.json", to_plain(key))
 
 
-def code_fingerprint(stage: str) -> str:
-    return source_hash(f"stages/{stage}.py", *_CODE[stage])
-
-
-def package_fingerprint() -> str:
-    return source_hash(".")
-
-
 def _keys(recipe: Recipe, assets: dict[str, Assets], hashes: Memo) -> dict[str, Any]:
     """For each stage, all that it depends on besides earlier outputs. An engine reruns it when this changes."""
     contents = {name: found.hash for name, found in assets.items()}
-    keys: dict[str, Any] = {}
+    precision, extraction = number_type(recipe.precision), code_hash("stages.extract")
+    features = {}
     for name, settings in recipe.features.items():
         source = content_hash(Path(settings.path), hashes) if isinstance(settings, Precomputed) else None
-        identity = [portable(settings), contents.get(name), source, recipe.decoder, recipe.precision]
-        keys[f"extract-{name}"] = [code_fingerprint("extract"), identity]
-    motion = {name: keys[f"extract-{name}"] for name, item in recipe.features.items() if isinstance(item, Trajectories)}
-    keys["codebooks"] = [code_fingerprint("codebooks"), motion, list(recipe.features)]
-    models = [recipe.seed, recipe.precision, recipe.words, recipe.generators, recipe.training, recipe.evaluator]
-    features = {name: keys[f"extract-{name}"] for name in recipe.features}
-    code = [code_fingerprint(part) for part in ("corpus", "lexicon", "train")]
-    keys["corpus"] = [code, recipe.validate.max_excluded, models, [features[name] for name in recipe.matched]]
-    keys["ensemble"] = [
-        code_fingerprint("ensemble"),
-        features,
-        models,
-        recipe.pool,
-        bool(recipe.published),
-        bool(shutil.which("java")),
-    ]
-    return keys
+        features[name] = [extraction, portable(settings), contents.get(name), source, recipe.decoder, precision]
+    motion = {name: features[name] for name, item in recipe.features.items() if isinstance(item, Trajectories)}
+    models = [recipe.seed, precision, recipe.words, recipe.generators, recipe.training, recipe.evaluator]
+    matched = [features[name] for name in recipe.matched]
+    return {
+        **{f"extract-{name}": key for name, key in features.items()},
+        "codebooks": [code_hash("stages.codebooks"), motion, list(recipe.features)],
+        "corpus": [code_hash("stages.corpus", "stages.train"), recipe.validate.max_excluded, models, matched],
+        "ensemble": [
+            code_hash("stages.ensemble"),
+            features,
+            models,
+            recipe.precision,  # the model keeps `auto` as it is
+            recipe.pool,
+            bool(recipe.published),
+            bool(shutil.which("java")),
+        ],
+    }
 
 
 def find_assets(recipe: Recipe, names: Iterable[str], state: Path, workspace: Path) -> dict[str, Assets]:
@@ -110,17 +95,16 @@ def _assets_of(recipe: Recipe, name: str, state: Path, workspace: Path) -> Asset
         return _pinned(settings.codebooks, name, state, workspace) if settings.codebooks else None
     if not settings.backbone or (isinstance(settings, Precomputed) and name not in recipe.matched):
         return None
-    assets = find_weights(settings.backbone, settings.weights, state)
-    sure_to_fit = family_of(settings.backbone) in ("timm", "open_clip") and not isinstance(settings, Segments)
-    if settings.weights or not sure_to_fit:
+    assets = find_weights(settings.backbone, settings.weights, state, settings.revision)
 
-        def loads() -> bool:
-            from vidcap.features.embedding import backbone_of
+    def check() -> bool:
+        from vidcap.features.embedding import backbone_of, check_backbone
 
-            return bool(backbone_of(Extractor(settings, assets, recipe.decoder, recipe.precision)))
+        extractor = Extractor(settings, assets, recipe.decoder, recipe.precision)
+        return bool(backbone_of(extractor)) if isinstance(settings, Precomputed) else check_backbone(extractor)
 
-        key = digest([settings.kind, settings.backbone, assets.hash, version("torch")])
-        Memo(state / MEMO).remember(key, loads)
+    software = [code_hash("features.embedding"), installed_versions(LIBRARIES)]
+    Memo(state / MEMO).remember(digest([settings.kind, settings.backbone, assets.hash, software]), check)
     return assets
 
 

@@ -1,11 +1,12 @@
 """Version the features with DVC, push them to the remote if there is one, and bring them back elsewhere."""
 
+import errno
 import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from vidcap.features.codebooks import CODEBOOKS, CodebookStore
 from vidcap.features.table import FeatureTable
 from vidcap.memo import Memo
 from vidcap.progress import say
+from vidcap.stages.dvc_settings import own_settings, without_braces
 from vidcap.storage import digest, file_hash, files_under, link_or_copy, publishing, read_json, write_json
 
 POINTERS = "pointers.json"
@@ -38,6 +40,14 @@ def push(folders: Mapping[str, Path], remote: str | None, state: Path, out: Path
         write_json(draft / POINTERS, {"remote": remote, "pointers": pointers})
         for name, pointer in pointers.items():
             _write_pointer(draft, name, pointer)
+
+
+def check_remote(remote: str | None, state: Path) -> None:
+    """Push one small file, so that a remote that will not take the features is found before they are extracted."""
+    if remote:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "probe").write_text("vidcap checks that it can write to this remote.\n")
+            _add({"probe": Path(folder)}, remote, state)
 
 
 def restore(pointers: Mapping[str, Any], remote: str, state: Path, outputs: Path) -> list[str]:
@@ -85,20 +95,37 @@ def _repository(remote: str | None, state: Path) -> Iterator[tuple[Any, Path]]:
     from dvc.repo import Repo
 
     state.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".dvc-", dir=state) as folder, redirect_stdout(sys.stderr):
-        root = Path(folder).absolute()
+    with ExitStack() as stack:
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".dvc-", dir=state))).absolute()
         (root / ".dvc").mkdir()
+        stack.enter_context(redirect_stdout(sys.stderr))
+        stack.enter_context(_environment(stack.enter_context(own_settings(root / ".dvc" / "cache"))))
         config: dict[str, Any] = {"core": {"no_scm": True, "site_cache_dir": str(root / ".dvc" / "site")}}
         if remote:
             config["core"]["remote"] = "features"
+            url = remote if "://" in remote else str(stack.enter_context(without_braces(Path(remote))))
             endpoint = os.environ.get("AWS_ENDPOINT_URL") if remote.startswith("s3://") else None
-            config["remote"] = {"features": {"url": remote} | ({"endpointurl": endpoint} if endpoint else {})}
+            config["remote"] = {"features": {"url": url} | ({"endpointurl": endpoint} if endpoint else {})}
         try:
             with Repo(str(root), config=config) as repository:
                 yield repository, root
-        except (VidcapError, OSError):
+        except VidcapError:
             raise
         except Exception as error:  # each kind of remote has errors of its own
+            if not remote or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
             raise VidcapError(
                 f"DVC failed with the remote {remote}: {error}\nCheck its URL and credentials."
             ) from error
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)

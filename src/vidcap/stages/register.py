@@ -5,18 +5,18 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from vidcap.errors import without_secrets
 from vidcap.features.extractor import Extractor
 from vidcap.recipes.schema import to_plain
-from vidcap.recipes.settings import ENSEMBLE, Recipe
+from vidcap.recipes.settings import ENSEMBLE
+from vidcap.software import code_hash
 from vidcap.stages.layout import Layout
-from vidcap.stages.plan import Plan, package_fingerprint
+from vidcap.stages.plan import Plan
 from vidcap.stages.push import POINTERS
-from vidcap.storage import digest, opened, publishing, read_json, write_json
+from vidcap.storage import FORMAT, digest, opened, publishing, read_json, write_json
 from vidcap.tracking import packaging
 from vidcap.tracking.evaluation import EVALUATION
 from vidcap.tracking.records import Point, RunWriter
-from vidcap.tracking.registry import registry
+from vidcap.tracking.registry import SYNTHETIC, registry
 from vidcap.tracking.runs import open_run
 
 _CANDIDATES_SHOWN = 10
@@ -35,7 +35,7 @@ def register(plan: Plan, extractors: Mapping[str, Extractor], layout: Layout, ou
 
         evaluation, paths = read_json(results / EVALUATION), read_json(layout.output("validate") / "paths.json")
         evaluation["paths"] = {clip["id"]: paths[clip["id"]] for clip in evaluation["val"] if paths}
-        evaluation |= {"gate": to_plain(job.recipe.gate), "features": str(layout.output("extract"))}
+        evaluation |= {"format": FORMAT, "gate": to_plain(job.recipe.gate), "features": str(layout.output("extract"))}
         write_json(draft / EVALUATION, evaluation)
         files = [
             draft / EVALUATION,
@@ -45,7 +45,7 @@ def register(plan: Plan, extractors: Mapping[str, Extractor], layout: Layout, ou
         ]
         for file in files:
             models.client.log_artifact(run_id, str(file))
-        models.client.log_dict(run_id, _shown(job.recipe), "recipe.json")
+        models.client.log_dict(run_id, _as_run(plan), "recipe.json")
         models.client.log_dict(run_id, read_json(layout.output("validate") / "report.json"), "validation.json")
         models.client.log_artifacts(run_id, str(layout.output("push")), "dvc")
         models.client.log_artifacts(run_id, str(layout.output("codebooks")), "codebooks")
@@ -55,11 +55,12 @@ def register(plan: Plan, extractors: Mapping[str, Extractor], layout: Layout, ou
         write_json(draft / "registration.json", {"run_id": run_id, "version": number})
 
 
-def _shown(recipe: Recipe) -> dict[str, Any]:
-    plain: dict[str, Any] = to_plain(recipe)
-    for feature in plain["features"].values():
-        if feature.get("weights"):
-            feature["weights"] = without_secrets(feature["weights"])
+def _as_run(plan: Plan) -> dict[str, Any]:
+    """The recipe with the commit of each hub model, so that it gives the same weights again."""
+    plain: dict[str, Any] = to_plain(plan.job.recipe)
+    for name, assets in plan.assets.items():
+        if assets.revision:
+            plain["features"][name]["revision"] = assets.revision
     return plain
 
 
@@ -71,8 +72,8 @@ def _record_run(run: RunWriter, plan: Plan, layout: Layout, scores: dict[str, An
         split: (digest([[clip, hashes[clip], annotated["clips"][clip]] for clip in ids]), len(ids))
         for split, ids in corpus["splits"].items()
     }
-    name = "synthetic demo" if job.demo else "/".join(Path(job.captions[0]).with_suffix("").parts[-2:])
-    settings = _shown(job.recipe)
+    name = SYNTHETIC if job.demo else "/".join(Path(job.captions[0]).with_suffix("").parts[-2:])
+    settings = _as_run(plan)
     del settings["published"]
     settings["recipe"] = settings.pop("name")
     settings["data"] = {
@@ -82,7 +83,7 @@ def _record_run(run: RunWriter, plan: Plan, layout: Layout, scores: dict[str, An
         "excluded_clips": annotated["excluded"] + len(corpus["excluded"]),
         "vocabulary": len(corpus["vocabulary"]),
     }
-    settings["code"] = {"version": version("vidcap"), "fingerprint": package_fingerprint()[:16]}
+    settings["code"] = {"version": version("vidcap"), "fingerprint": code_hash("stages.wiring")[:16]}
     pointers = read_json(layout.output("push") / POINTERS)["pointers"]
     tags = {f"dvc.{name.removeprefix('extract/')}": pointer["md5"] for name, pointer in pointers.items()}
     tags["mlflow.runName"] = f"{job.recipe.name}, seed {job.recipe.seed}, {name} ({run.run_id[:4]})"

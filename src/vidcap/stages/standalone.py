@@ -1,7 +1,8 @@
 """One feature of any videos, outside a pipeline run but through the same extractors and cache."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from vidcap.data import limits
@@ -20,9 +21,13 @@ from vidcap.stages.plan import find_assets
 
 
 def extract_to_file(
-    sources: Sequence[Path], recipe: Recipe, feature: str, layout: Layout, out: Path
+    sources: Sequence[Path],
+    recipe: Recipe,
+    feature: str,
+    layout: Layout,
+    out: Callable[[], AbstractContextManager[Path]],
 ) -> tuple[list[str], dict[str, str]]:
-    """Write an .npz keyed by clip id. Returns the ids that are in it, and why the others are not."""
+    """Write an .npz keyed by clip id to the file that `out` yields. Returns its ids, and why others are not in it."""
     settings = recipe.features[feature]
     if isinstance(settings, Precomputed):
         raise VidcapError(f"'{feature}' is precomputed, so there is nothing to extract.")
@@ -51,7 +56,8 @@ def extract_to_file(
     good = [clip for clip in hashes if clip not in failed]
     if good:  # or else an earlier file stays as it is
         rows = slice(None) if isinstance(settings, Frames) else 0
-        save_arrays(out, ((clip, cache.get(extractor.key, hashes[clip])[rows]) for clip in good))
+        with out() as draft:
+            save_arrays(draft, ((clip, cache.get(extractor.key, hashes[clip])[rows]) for clip in good))
     return good, failed
 
 

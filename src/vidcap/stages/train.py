@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from vidcap.features.table import FeatureTable
+from vidcap.hardware import number_type
 from vidcap.models.evaluator import Evaluator
 from vidcap.models.generator import Generator
 from vidcap.models.inputs import Clips
@@ -16,7 +17,7 @@ from vidcap.models.training import Task, best_epoch
 from vidcap.models.training import train as fit
 from vidcap.progress import say
 from vidcap.recipes.settings import CATEGORY, Recipe, Training
-from vidcap.stages.corpus import Corpus
+from vidcap.stages.corpus_folder import Corpus
 from vidcap.storage import publishing, write_json
 
 
@@ -46,7 +47,8 @@ def train(name: str, recipe: Recipe, corpus_folder: Path, features: Path, state:
         task = generator_task(name, model, settings, training, validation, lexicons)
 
     def run(task: Task, settings: Training, file: Path) -> dict[str, Any]:
-        checkpoint = state / "checkpoints" / "v1" / f"{corpus.key(name)}-{file.name}"
+        # On a cluster, this machine's number type may differ from that of the one that made the key.
+        checkpoint = state / "checkpoints" / "v1" / f"{corpus.key(name)}-{number_type(recipe.precision)}-{file.name}"
         history = fit(model, task, settings, recipe.precision, seed, checkpoint)
         save_network(model, file)
         best = best_epoch(history)

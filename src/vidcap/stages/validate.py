@@ -1,26 +1,28 @@
 """Check the captions and every clip, set aside what cannot be used, and record the content of the rest."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from vidcap.data import limits, video
 from vidcap.data.captions import SPLITS, Annotation, read_captions, seeded_split
-from vidcap.data.videos_folder import NameIndex, videos_under
-from vidcap.data.workers import WorkerLost, results, with_retry
-from vidcap.errors import ClipError, VidcapError, some
+from vidcap.data.copies import Signature, are_copies, signature_of, suspects
+from vidcap.data.videos_folder import NameIndex, list_folder
+from vidcap.data.workers import results, with_retry
+from vidcap.errors import ClipError, TransientError, VidcapError, some, stop_if_transient, unless_failed
 from vidcap.features.precomputed import PrecomputedArrays, content_hash
 from vidcap.features.table import checksum
 from vidcap.hardware import cores
 from vidcap.memo import HASHES, Memo
-from vidcap.progress import bar, say
+from vidcap.progress import reporting, say
 from vidcap.recipes.settings import Checks, Precomputed, Recipe
+from vidcap.software import code_hash
 from vidcap.stages.expectations import check_tables
-from vidcap.stages.plan import code_fingerprint
+from vidcap.stages.sufficiency import list_reasons, shortfalls, weaknesses
 from vidcap.storage import digest, publishing, write_json
 
 
@@ -33,6 +35,8 @@ class Findings:
     expectations: list[dict[str, Any]] = field(default_factory=list)
     paths: dict[str, Path] = field(default_factory=dict)
     hashes: dict[str, str] = field(default_factory=dict)
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    copies: dict[str, list[str]] = field(default_factory=dict)  # by held-out clip, the hashes of its copies in train
 
     def exclude(self, clip: str, reason: str) -> None:
         del self.clips[clip]
@@ -61,7 +65,7 @@ def validate(videos: Path | None, captions: Sequence[Path], recipe: Recipe, stat
     sizes = ", ".join(f"{count:,} {split}" for split, count in report["splits"].items())
     say("\n".join([f"{report['clips']:,} clips ({sizes}) with {report['captions']:,} captions.", *found.notes]))
     if found.excluded:
-        say(f"Set aside {len(found.excluded):,} clips:\n{_listed(found.excluded)}")
+        say(f"Set aside {len(found.excluded):,} clips:\n{list_reasons(found.excluded)}")
     clips = {
         name: {"split": min(clip.splits), "category": min(clip.categories, default=None), "captions": clip.captions}
         for name, clip in found.clips.items()
@@ -70,11 +74,13 @@ def validate(videos: Path | None, captions: Sequence[Path], recipe: Recipe, stat
         write_json(draft / "report.json", report)
         write_json(draft / "captions.json", {"clips": clips, "excluded": len(found.excluded)})
         write_json(draft / "hashes.json", {clip: found.hashes[clip] for clip in clips})
+        write_json(draft / "copies.json", found.copies)
         write_json(draft / "train.json", sorted({found.hashes[c] for c in clips if clips[c]["split"] == "train"}))
         write_json(draft / "paths.json", {clip: str(found.paths[clip]) for clip in clips if clip in found.paths})
 
 
 def examine(videos: Path | None, captions: Sequence[Path], recipe: Recipe, state: Path) -> Findings:
+    """Only what a clip passed is remembered. A failure may have been the machine's, so it is checked each time."""
     found = Findings()
     hashes, verdicts = Memo(state / HASHES), Memo(state / "verdicts.jsonl")
     try:
@@ -86,37 +92,16 @@ def examine(videos: Path | None, captions: Sequence[Path], recipe: Recipe, state
                 _check_arrays(found, name, Path(settings.path), hashes, verdicts)
         if videos:
             _check_videos(found, videos, recipe.decoder, hashes, verdicts)
+        _exclude_copies(found, verdicts)
     except VidcapError as error:
         found.errors.append(str(error))
         return found
-    _exclude_leaks(found)
-    found.errors += shortfalls(found.report()["splits"], found.excluded, len(found.excluded), recipe.validate)
+    sizes = found.report()["splits"]
+    found.errors += shortfalls(sizes, found.excluded, len(found.excluded), recipe.validate)
+    if not found.errors:
+        train = (caption for clip in found.clips.values() if "train" in clip.splits for caption in clip.captions)
+        found.notes += weaknesses(sizes["val"], train, recipe.words)
     return found
-
-
-def shortfalls(sizes: Mapping[str, int], reasons: Mapping[str, str], excluded: int, checks: Checks) -> list[str]:
-    """Why the clips that are left cannot be trained on, if they cannot."""
-    total = sum(sizes.values()) + excluded
-    errors = []
-    if excluded > checks.max_excluded * total + 1e-9:
-        share = -(-100 * excluded // total) / 100
-        errors.append(
-            f"{excluded:,} of {total:,} clips cannot be used, more than the {checks.max_excluded:.0%} allowed:\n"
-            f"{_listed(reasons)}\n"
-            f"Mend or remove them, or go on without them with --set validate.max_excluded={share}"
-        )
-    for split in ("train", "val"):
-        if not sizes.get(split):
-            errors.append(
-                f"The {split} split is empty{' once bad clips are set aside' if excluded else ''}. Add clips, or mark "
-                f"some as '{split}' in a split column; without that column, validate.val_share decides."
-            )
-    return errors
-
-
-def _listed(reasons: Mapping[str, str], limit: int = 10) -> str:
-    lines = [f"  {clip}: {reason}" for clip, reason in list(reasons.items())[:limit]]
-    return "\n".join(lines + ["  ... (`vidcap validate` lists them all)"] * (len(reasons) > limit))
 
 
 def _check_captions(found: Findings, paths: Sequence[Path], checks: Checks, hashes: Memo, verdicts: Memo) -> None:
@@ -127,7 +112,7 @@ def _check_captions(found: Findings, paths: Sequence[Path], checks: Checks, hash
             clip.splits.add(seeded_split(name, checks.split_seed, checks.val_share, checks.test_share))
     if not any(clip.categories for clip in clips.values()):
         found.notes.append("The captions name no categories, so the models run without the category feature.")
-    key = digest([code_fingerprint("validate"), [hashes.file_hash(path) for path in paths]])
+    key = digest([code_hash("stages.validate"), [hashes.file_hash(path) for path in paths]])
     checked = verdicts.remember(key, lambda: check_tables(clips))
     found.expectations = checked["expectations"]
     found.errors += checked["errors"] or shortfalls(found.report()["splits"], {}, 0, checks)
@@ -136,41 +121,69 @@ def _check_captions(found: Findings, paths: Sequence[Path], checks: Checks, hash
 
 
 def _check_arrays(found: Findings, feature: str, path: Path, hashes: Memo, verdicts: Memo) -> None:
-    def read_all() -> dict[str, Any]:
-        arrays, described = PrecomputedArrays(path), dict[str, Any]()
-        with bar(f"checking {feature}", len(arrays), "clip") as progress:
-            for name in arrays:
-                try:
-                    described[name] = [(rows := arrays[name]).shape[1], checksum(rows)[:32]]
-                except ClipError as error:
-                    described[name] = str(error)
-                progress.update()
-        return described
+    key = digest([code_hash("stages.validate"), content_hash(path, hashes)])
+    arrays, described, failed = PrecomputedArrays(path), dict(verdicts.get(key) or {}), {}
+    unseen = [name for name in arrays if name not in described]
+    with reporting(f"checking {feature}", len(unseen), "clip") as progress:
+        for name in unseen:
+            try:
+                described[name] = [(rows := arrays[name]).shape[1], checksum(rows)[:32]]
+            except ClipError as error:
+                failed[name] = error
+            progress.update()
+    if len(failed) < len(unseen):
+        verdicts.put(key, described)
 
-    described = verdicts.remember(digest([code_fingerprint("validate"), content_hash(path, hashes)]), read_all)
-    sizes = Counter(entry[0] for entry in described.values() if not isinstance(entry, str))
-    index = NameIndex(described.items(), f"arrays in {path}")
+    sizes = Counter(size for size, _ in described.values())
+    names = NameIndex(((name, name) for name in arrays), f"arrays in {path}").match([*found.clips, *found.excluded])
     for clip in list(found.clips):
         try:
-            if isinstance(entry := index.find(clip), str):
-                raise ClipError(f"{feature}: {entry}")
-            if entry[0] != (usual := sizes.most_common(1)[0][0]):
-                raise ClipError(f"{feature}: its vectors have {entry[0]} numbers, and most have {usual}")
-            found.hashes[clip] = digest([found.hashes.get(clip), entry[1]])
+            if (name := unless_failed(names[clip])) in failed:
+                raise ClipError(f"{feature}: {failed[name]}")
+            size, content = described[name]
+            if size != (usual := sizes.most_common(1)[0][0]):
+                raise ClipError(f"{feature}: its vectors have {size} numbers, and most have {usual}")
+            found.hashes[clip] = digest([found.hashes.get(clip), content])
         except ClipError as error:
             found.exclude(clip, str(error))
 
 
 def _check_videos(found: Findings, folder: Path, decoder: str, hashes: Memo, verdicts: Memo) -> None:
-    named = ((path.relative_to(folder).as_posix(), path) for path in videos_under(folder))
-    index = NameIndex(named, f"videos in {folder}")
+    _identify_videos(found, folder, hashes)
+    code = code_hash("data.copies")
+    keys = {clip: digest([code, decoder, found.hashes[clip]]) for clip in found.clips}
+    unseen = list({key: clip for clip, key in keys.items() if verdicts.get(key) is None}.values())
+    failed = {}
+    with reporting("decoding", len(unseen), "clip") as progress:
+        tasks = [video.Clip(found.paths[clip], decoder) for clip in unseen]
+        for at, outcome in with_retry(partial(results, signature_of), tasks):
+            if isinstance(outcome, ClipError):
+                failed[keys[unseen[at]]] = outcome
+            elif hashes.file_hash(tasks[at].path) != found.hashes[unseen[at]]:
+                failed[keys[unseen[at]]] = TransientError("it changed while it was being read")
+            else:
+                verdicts.put(keys[unseen[at]], asdict(outcome))
+            progress.update()
+    for clip, key in keys.items():
+        if key in failed:
+            found.exclude(clip, f"{found.paths[clip]}: {failed[key]}")
+        else:
+            found.signatures[clip] = Signature(**verdicts.get(key))
+
+
+def _identify_videos(found: Findings, folder: Path, hashes: Memo) -> None:
+    listing = list_folder(folder)
+    if listing.unreadable:
+        found.notes.append(f"These folders cannot be read: {some(map(str, listing.unreadable))}.")
+    index = NameIndex(((path.relative_to(folder).as_posix(), path) for path in listing.videos), f"videos in {folder}")
+    paths = index.match([*(clip.file or name for name, clip in found.clips.items()), *found.excluded])
 
     def identify(clip: str) -> str | None:
         try:
-            found.paths[clip] = path = index.find(found.clips[clip].file or clip)
+            found.paths[clip] = path = unless_failed(paths[found.clips[clip].file or clip])
             limits.check_video_file(path)
             found.hashes[clip] = hashes.file_hash(path)
-        except (ClipError, PermissionError) as error:
+        except (ClipError, PermissionError, FileNotFoundError) as error:
             return f"{found.paths[clip]}: {error}" if clip in found.paths else str(error)
         return None
 
@@ -179,27 +192,44 @@ def _check_videos(found: Findings, folder: Path, decoder: str, hashes: Memo, ver
             if reason:
                 found.exclude(clip, reason)
 
-    keys = {clip: f"{video.VERSION} {decoder} {found.hashes[clip]}" for clip in found.clips}
-    unseen = list({key: clip for clip, key in keys.items() if verdicts.get(key) is None}.values())
-    lost = {}
-    with bar("decoding", len(unseen), "clip") as progress:
-        tasks = [video.Clip(found.paths[clip], decoder) for clip in unseen]
-        for at, outcome in with_retry(partial(results, video.check), tasks):
-            if isinstance(outcome, WorkerLost):
-                lost[keys[unseen[at]]] = str(outcome)
-            else:
-                verdicts.put(keys[unseen[at]], str(outcome) if isinstance(outcome, ClipError) else "")
-            progress.update()
-    for clip, key in keys.items():
-        if reason := lost.get(key) or verdicts.get(key):
-            found.exclude(clip, f"{found.paths[clip]}: {reason}")
 
+def _exclude_copies(found: Findings, verdicts: Memo) -> None:
+    """Set aside each training clip that has the bytes or the pictures of a validation or test clip."""
+    held_out = [name for name, clip in found.clips.items() if "train" not in clip.splits]
+    by_hash = defaultdict(list)
+    for name in held_out:
+        by_hash[found.hashes[name]].append(name)
 
-def _exclude_leaks(found: Findings) -> None:
-    held_out: dict[str, list[str]] = {}
-    for name, clip in found.clips.items():
-        if "train" not in clip.splits:
-            held_out.setdefault(found.hashes[name], []).append(f"{name} ({min(clip.splits)})")
+    def exclude(name: str, originals: list[str], how: str) -> None:
+        listed = some(f"{original} ({min(found.clips[original].splits)})" for original in originals)
+        found.exclude(name, f"{how} of {listed}, which must stay out of training")
+
     for name, clip in list(found.clips.items()):
-        if "train" in clip.splits and (twins := held_out.get(found.hashes[name])):
-            found.exclude(name, f"a byte-identical duplicate of {some(twins)}, which must stay out of training")
+        if "train" in clip.splits and (twins := by_hash.get(found.hashes[name])):
+            exclude(name, twins, "a byte-identical duplicate")
+    train = [name for name, clip in found.clips.items() if "train" in clip.splits]
+    if found.signatures and train and held_out:
+        for name, originals in _same_pictures(found, train, held_out, verdicts).items():
+            exclude(name, originals, "by its pictures, a duplicate")
+            for original in originals:
+                found.copies.setdefault(original, []).append(found.hashes[name])
+
+
+def _same_pictures(found: Findings, train: list[str], held_out: list[str], verdicts: Memo) -> dict[str, list[str]]:
+    signatures = [[found.signatures[name] for name in names] for names in (train, held_out)]
+    pairs = [(train[clip], held_out[original]) for clip, original in suspects(*signatures)]
+    code = code_hash("data.copies")
+    keys = {pair: digest([code, *(found.hashes[name] for name in pair)]) for pair in pairs}
+    unseen = [pair for pair in pairs if verdicts.get(keys[pair]) is None]
+    tasks = [[(video.Clip(found.paths[name]), found.signatures[name].frames) for name in pair] for pair in unseen]
+    with reporting("comparing similar clips", len(tasks), "pair") as progress:
+        for at, outcome in with_retry(partial(results, are_copies), tasks):
+            if isinstance(outcome, ClipError):  # both have decoded before
+                stop_if_transient([(" or ".join(unseen[at]), TransientError(outcome))])
+            verdicts.put(keys[unseen[at]], outcome)
+            progress.update()
+    originals = defaultdict(list)
+    for name, original in pairs:
+        if verdicts.get(keys[name, original]):
+            originals[name].append(original)
+    return originals

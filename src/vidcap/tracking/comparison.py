@@ -6,35 +6,37 @@ from typing import Any
 
 import numpy as np
 
+from vidcap.errors import VidcapError
 from vidcap.scoring.meteor import Meteor
 from vidcap.scoring.per_clip import References
 from vidcap.scoring.significance import bootstrap
 from vidcap.tracking.evaluation import Evaluation
+from vidcap.tracking.pairing import Pairing, pair
 from vidcap.tracking.registry import Registry
 
 _CLIPS_SHOWN = 10
 
 
 def compare(models: Registry, first: str, second: str) -> dict[str, Any]:
-    """Each side is a version, an alias or a run id. Differences are the second's lead, on the clips both validated."""
+    """Each side is a version, an alias or a run id. Differences are the second's lead, on the gate's clips."""
     with Meteor() as meteor:
         runs = [_run_id(models, reference) for reference in (first, second)]
         before, after = (models.client.get_run(run).data.params for run in runs)
         changed = [key for key in sorted({*before, *after}) if before.get(key) != after.get(key)]
-        a, b = (Evaluation.of_run(models.workspace, run) for run in runs)
-        old = a.captions_of(b.val, "label") | a.captions_of(b.val, "hash")
-        clips = [clip for clip in b.val if clip["id"] in old and not a.trained_on(clip)]
+        paired = _paired(models, *runs)
+        clips = paired.clips
         result: dict[str, Any] = {
             "runs": runs,
             "settings": [{"key": key, "a": before.get(key), "b": after.get(key)} for key in changed],
             "clips": len(clips),
+            "notes": paired.notes,
             "scores": {},
             "changed": [],
         }
         if len(clips) < 2:
             return result
-        truth = References.of_captions([clip["references"] for clip in clips])
-        said = [old[clip["id"]] for clip in clips], [clip["caption"] for clip in clips]
+        truth = References.of_captions(paired.references)
+        said = paired.others, paired.captions
         then, now = (truth.score_captions(captions, meteor) for captions in said)
     for metric, lead in bootstrap(now, then).items():
         result["scores"][metric] = {"a": then.totals()[metric], "b": now.totals()[metric], **asdict(lead)}
@@ -43,6 +45,22 @@ def compare(models: Registry, first: str, second: str) -> dict[str, Any]:
         if said[0][at] != said[1][at]:
             result["changed"].append({"id": clips[at]["id"], "a": said[0][at], "b": said[1][at], "CIDEr": gains[at]})
     return result
+
+
+def _paired(models: Registry, first: str, second: str) -> Pairing:
+    a, b = (Evaluation.of_run(models.workspace, run) for run in (first, second))
+    version = next((number for number, item in models.versions().items() if item.run_id == first), None)
+    try:
+        if version is not None:
+            return pair(models, b, a, version)
+        cause = "its run registered no version under this name."
+    except VidcapError as error:
+        cause = str(error)
+    stored = a.captions_of(b.val, "label") | a.captions_of(b.val, "hash")
+    fair = [clip for clip in b.val if not a.trained_on(clip)]
+    clips = [clip for clip in fair if clip["id"] in stored]
+    note = f"The gate would use {len(fair):,} clips, but A cannot be rescored on the rest: {cause}"
+    return Pairing(clips, [stored[clip["id"]] for clip in clips], [note] if len(clips) < len(fair) else [])
 
 
 def _run_id(models: Registry, reference: str) -> str:

@@ -2,34 +2,45 @@
 
 import re
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import unquote
 
 from vidcap.errors import VidcapError
 from vidcap.storage import default_workspace, digest, is_published, read_json
 from vidcap.tracking.downloads import downloaded
 from vidcap.tracking.registry import Registry, registry
+from vidcap.tracking.relocation import ARTIFACTS, local_path
 from vidcap.tracking.store import look_up_locally
 
 BUNDLE = Path("artifacts", "model")  # within an MLflow model
 VERSION_FILE = "version.json"
 
 
-def locate(model: str, workspace: str | Path | None, name: str) -> tuple[Path, int | None]:
-    """The folder, and the registered version if it is known."""
-    if is_published(Path(model)):
-        return Path(model), None
-    if is_published(Path(model) / BUNDLE):
-        return Path(model) / BUNDLE, version_of(Path(model) / BUNDLE)
-    if uri := re.fullmatch(r"models:/([^/@]+)[/@]([^/]+)", model):
-        name, model = uri.groups()
-    elif not re.fullmatch(r"@?[\w-]+", model):
-        raise VidcapError(f"{model} is not a model's folder, nor an alias, a version or a models:/ URI.")
+def locate(model: str | Path, workspace: str | Path | None, name: str) -> tuple[Path, int | None]:
+    """The folder, and the registered version if it is known. A bare word is an alias, whatever folders there are."""
+    reference = str(model)
+    if uri := re.fullmatch(r"models:/([^/@]+)[/@]([^/]+)", reference):
+        name, reference = uri.groups()
+    elif isinstance(model, Path) or not re.fullmatch(r"@?[\w-]+", reference):
+        return _folder(Path(model))
     workspace = Path(workspace or default_workspace())
-    if (found := look_up_locally(workspace, name, model)) and (folder := _in_place(found[0])):
+    if (found := look_up_locally(workspace, name, reference)) and (folder := _within(workspace, found[0])):
         return folder, found[1]
-    with registry(workspace, name) as models:
-        version = models.resolve(model)
-        return fetch(models, version), version
+    try:
+        with registry(workspace, name) as models:
+            version = models.resolve(reference)
+            return fetch(models, version), version
+    except VidcapError as error:
+        if not uri and Path(reference).is_dir():
+            raise VidcapError(f"{error}\nFor the folder of that name, write ./{reference}") from error
+        raise
+
+
+def _folder(path: Path) -> tuple[Path, int | None]:
+    if is_published(path):
+        return path, None
+    if is_published(path / BUNDLE):
+        return path / BUNDLE, version_of(path / BUNDLE)
+    raise VidcapError(f"{path} is not a model's folder, nor an alias, a version or a models:/ URI.")
 
 
 def version_of(bundle: Path) -> int | None:
@@ -40,8 +51,10 @@ def version_of(bundle: Path) -> int | None:
 def fetch(models: Registry, version: int) -> Path:
     """A version's model folder: in place if the store is on this machine, or else a copy."""
     source = models.client.get_model_version_download_uri(models.name, str(version))
-    if in_place := _in_place(source):
-        return in_place
+    if path := local_path(source):
+        if not (folder := _within(models.workspace, source) or path / BUNDLE).is_dir():
+            raise VidcapError(f"The files of version {version} are no longer in {path}. Choose another with --model.")
+        return folder
 
     def download(folder: Path) -> None:
         from mlflow.artifacts import download_artifacts
@@ -54,6 +67,7 @@ def fetch(models: Registry, version: int) -> Path:
     return downloaded(key[:32], download) / BUNDLE.name
 
 
-def _in_place(source: str) -> Path | None:
-    parts = urlsplit(source)
-    return Path(unquote(parts.path)) / BUNDLE if parts.scheme in ("", "file") else None
+def _within(workspace: Path, source: str) -> Path | None:
+    """The model's folder in this workspace, wherever the workspace was when the model was registered."""
+    folder = workspace / ARTIFACTS / unquote(source.rpartition(f"/{ARTIFACTS}/")[2]) / BUNDLE
+    return folder if f"/{ARTIFACTS}/" in source and is_published(folder) else None

@@ -13,15 +13,15 @@ from vidcap import bundle
 from vidcap.features.extractor import Extractor
 from vidcap.progress import say
 from vidcap.recipes.settings import ENSEMBLE, Precomputed
-from vidcap.software import installed_versions
+from vidcap.software import code_hash, installed_versions
 from vidcap.storage import folder_hash
 from vidcap.tracking.locate import BUNDLE, VERSION_FILE
-from vidcap.tracking.registry import SCORES, Registry
+from vidcap.tracking.registry import MODEL_HASH, SCORES, Registry
 
-_HASH = "vidcap.model_hash"
+_CODE_HASH = "vidcap.code_hash"
 _REQUIREMENTS = (
-    "av filelock huggingface-hub mlflow numba numpy open-clip-torch opencv-python-headless pandas pyyaml regex "
-    "safetensors scipy sentencepiece timm torch torchvision tqdm transformers"
+    "av filelock huggingface-hub mlflow numba numpy open-clip-torch opencv-python-headless pandas pillow pyyaml "
+    "regex safetensors scipy sentencepiece timm torch torchvision tqdm transformers"
 )
 
 
@@ -33,16 +33,16 @@ def register(
     scores: dict[str, Any],
     scratch: Path,
 ) -> int:
-    """The version that holds this model. One is added only if none has the same content."""
-    content = folder_hash(folder)
+    """The version that holds this model. One is added unless some version has the same files and captioning code."""
+    identity = {MODEL_HASH: folder_hash(folder), _CODE_HASH: code_hash("tracking.pyfunc")}
     models.create()
-    same = (number for number, item in models.versions().items() if item.tags.get(_HASH) == content)
-    if (number := next(same, None)) is None:
+    same = (number for number, item in models.versions().items() if identity.items() <= item.tags.items())
+    if (number := next(filter(models.has_files, same), None)) is None:
         with tempfile.TemporaryDirectory(prefix=".package-", dir=scratch) as temporary:
             models.client.log_artifacts(run_id, str(_package(folder, extractors, Path(temporary))), "model")
         run = models.client.get_run(run_id).info
         ensemble = {split: {ENSEMBLE: scores[split][ENSEMBLE]} for split in ("val", "test") if scores[split]}
-        tags = {_HASH: content, SCORES: json.dumps(ensemble), "run": run.run_name}
+        tags = identity | {SCORES: json.dumps(ensemble), "run": run.run_name}
         tags |= {"val_CIDEr": f"{cider:.3f}"} if (cider := scores["val"][ENSEMBLE]["CIDEr"]) is not None else {}
         number = int(models.client.create_model_version(models.name, f"{run.artifact_uri}/model", run_id, tags).version)
         say(f"Registered version {number} of '{models.name}'.")
@@ -73,8 +73,21 @@ def _package(folder: Path, extractors: Mapping[str, Extractor], scratch: Path) -
         pip_requirements=_pinned([*_REQUIREMENTS.split(), *["decord"] * (card.recipe.decoder == "decord")]),
         signature=_signature(card),
     )
+    _remove_host_paths(scratch / "mlflow" / "MLmodel")
     bundle.add_assets(scratch / "mlflow" / BUNDLE, extractors)  # afterwards, which spares copying gigabytes twice
     return scratch / "mlflow"
+
+
+def _remove_host_paths(file: Path) -> None:
+    """MLflow notes where the script and the artifacts came from, but loads them by their names in the model."""
+    from mlflow.models import Model
+
+    model = Model.load(str(file))
+    flavor = model.flavors["python_function"]
+    flavor["model_code_path"] = Path(flavor["model_code_path"]).name
+    for artifact in flavor["artifacts"].values():
+        artifact["uri"] = artifact["path"]
+    model.save(str(file))
 
 
 def _pinned(packages: list[str]) -> list[str]:

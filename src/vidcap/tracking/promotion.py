@@ -1,4 +1,4 @@
-"""Move the champion alias: through the gate, by force, or back.
+"""The gate: move the champion alias to a better version, and keep the best of the others as challenger.
 
 MLflow's aliases have no compare-and-swap, and reading back alone is not enough, as the worse of two winners may
 write last. So a winner tags its version with a claim before it writes. Whoever writes last therefore sees the
@@ -6,19 +6,18 @@ claims of all who wrote before, and hands the alias to the best of them. The lin
 follows, is a second write that can come late too, so it is read back with the alias.
 """
 
-import getpass
 import json
-import os
 import uuid
-from dataclasses import asdict
-from datetime import UTC, datetime
+from dataclasses import asdict, replace
 from typing import Any
 
 from vidcap.errors import VidcapError
 from vidcap.recipes.schema import from_plain
 from vidcap.scoring.gate import Verdict, judge_first
-from vidcap.tracking.evaluation import Evaluation, compare_with
-from vidcap.tracking.registry import CHALLENGER, ROLLED_BACK, Registry
+from vidcap.tracking import succession
+from vidcap.tracking.evaluation import Evaluation
+from vidcap.tracking.pairing import compare_with, why_unrelated
+from vidcap.tracking.registry import CHALLENGER, CHAMPION, MODEL_HASH, ROLLED_BACK, Registry
 
 _CLAIM, _VERDICT = "vidcap.claim", "vidcap.verdict"
 _ROUNDS = 10
@@ -31,6 +30,13 @@ def gate(models: Registry, version: int, evaluation: Evaluation, run_id: str | N
 
     `run_id` is the pipeline run that asks, if it is not a person. A retry of that run gets the same answer.
     """
+    if not models.has_files(version):
+        raise VidcapError(f"The files of version {version} are gone, so it cannot be the champion.")
+    if not any(claim["open"] for claim in _claims(models).values()):  # in a race, the alias is ahead of the line
+        succession.record_move(models)
+    succession.restore_alias(models)
+    if not models.is_synthetic(version):
+        succession.retire_demo(models, evaluation)
     for _ in range(_ROUNDS):
         earlier_claims, line = _claims(models), models.line()
         champion = line[-1] if line else None
@@ -41,15 +47,19 @@ def gate(models: Registry, version: int, evaluation: Evaluation, run_id: str | N
             if run_id and claim.get("run") == run_id:
                 return True, from_plain(Verdict, json.loads(models.version(version).tags[_VERDICT]))
             return False, Verdict("inconclusive", (f"Version {version} is already the champion.",), version)
-        if run_id and models.version(version).tags.get(ROLLED_BACK):
-            reason = f"Version {version} was rolled back, so only `vidcap promote {version}` can bring it back."
+        if run_id and (retired := _rolled_back_twin(models, version)):
+            reason = f"Version {retired} was rolled back, so only `vidcap promote {version}` can bring it back."
             return False, Verdict("inconclusive", (reason,), champion)
-        verdict = _judge(models, evaluation, champion)
+        if models.is_synthetic(version) and _has_real_versions(models):
+            reason = f"It was trained on synthetic clips, and '{models.name}' holds models of real data."
+            _record(models, version, verdict := Verdict("inconclusive", (reason,), champion))
+            return False, verdict
+        verdict = _judge(models, version, evaluation, champion)
         if models.champion() != champion:
             continue
         _record(models, version, verdict)
         if verdict.verdict != "better":
-            models.set_alias(CHALLENGER, version)
+            _offer_as_challenger(models, version, evaluation)
             return False, verdict
         settled = max((claim.get("contest", 0) for claim in earlier_claims.values() if not claim["open"]), default=0)
         claim = {"over": champion, "contest": settled + 1, "open": True, "run": run_id, "token": uuid.uuid4().hex}
@@ -61,35 +71,38 @@ def gate(models: Registry, version: int, evaluation: Evaluation, run_id: str | N
     raise VidcapError(f"The champion kept changing. Try `vidcap promote {version}` when the other runs are done.")
 
 
-def force(models: Registry, version: int, reason: str) -> bool:
-    """Returns whether the champion changed."""
-    line = models.line()
-    if line[-1:] == [version]:
-        return False
-    models.tag(version, {"forced_by": _who(), "forced_reason": reason, "forced_at": _now()})
-    _clear_rollback(models, version)
-    models.crown([*line, version])
-    return True
+def _rolled_back_twin(models: Registry, version: int) -> int | None:
+    """This version, or one that differs from it only in its code, if it was rolled back."""
+    versions = models.versions()
+    content = versions[version].tags.get(MODEL_HASH)
+    twins = (number for number, item in versions.items() if content and item.tags.get(MODEL_HASH) == content)
+    return next((number for number in (version, *twins) if ROLLED_BACK in versions[number].tags), None)
 
 
-def roll_back(models: Registry) -> tuple[int, int]:
-    """Give the alias back to the champion before this one. Returns the versions that lose and gain it."""
-    line, existing = models.line(), models.versions()
-    earlier = [version for version in line[:-1] if version in existing]
-    while earlier and earlier[-1] == line[-1]:
-        earlier.pop()
-    if not earlier:
-        raise VidcapError("There is no earlier champion to go back to. Choose one with `vidcap promote N --force`.")
-    models.tag(line[-1], {ROLLED_BACK: f"by {_who()} at {_now()}"})
-    models.crown(earlier)
-    return line[-1], earlier[-1]
+def _has_real_versions(models: Registry) -> bool:
+    return any(not models.is_synthetic(version) and models.has_files(version) for version in models.versions())
 
 
-def _judge(models: Registry, evaluation: Evaluation, champion: int | None) -> Verdict:
-    if champion is not None:
-        return compare_with(models, evaluation, champion)
-    captions, references = ([clip[key] for clip in evaluation.val] for key in ("caption", "references"))
-    return judge_first(captions, evaluation.baseline, references)
+def _judge(models: Registry, version: int, evaluation: Evaluation, champion: int | None) -> Verdict:
+    if champion is None:
+        captions, references = ([clip[key] for clip in evaluation.val] for key in ("caption", "references"))
+        return judge_first(captions, evaluation.baseline, references, evaluation.gate)
+    verdict = compare_with(models, evaluation, champion)
+    if verdict.verdict == "better" and (reason := why_unrelated(models, evaluation, version, champion)):
+        return replace(verdict, verdict="inconclusive", reasons=(reason, f"On its own clips, {verdict.reasons[0]}"))
+    return verdict
+
+
+def _offer_as_challenger(models: Registry, version: int, evaluation: Evaluation) -> None:
+    """The alias stays with its holder unless this version scores higher, or the two cannot be compared."""
+    aliases = models.aliases()
+    holder = aliases.get(CHALLENGER, version)
+    outranked = models.is_synthetic(holder) and not models.is_synthetic(version)
+    if holder not in (version, aliases.get(CHAMPION)) and models.has_files(holder) and not outranked:
+        differences = compare_with(models, evaluation, holder).differences
+        if differences and (differences["CIDEr"].value <= 0 or why_unrelated(models, evaluation, version, holder)):
+            return
+    models.set_alias(CHALLENGER, version)
 
 
 def _record(models: Registry, version: int, verdict: Verdict) -> None:
@@ -125,9 +138,9 @@ def _settle(models: Registry, version: int, line: list[int], earlier_claims: Cla
         models.crown(wanted)
     for loser in rivals - {winner}:
         models.tag(loser, {"verdict": "worse", "verdict_reasons": _outrun(winner)})
-        models.set_alias(CHALLENGER, loser)
+        _offer_as_challenger(models, loser, Evaluation.of_version(models, loser))
     if winner == version:
-        _clear_rollback(models, version)
+        succession.clear_marks(models, version)
     models.tag(version, {_CLAIM: json.dumps(claims[version] | {"open": False})})
     return winner
 
@@ -151,16 +164,3 @@ def _best(models: Registry, versions: list[int]) -> int:
 
 def _outrun(winner: int) -> str:
     return f"It passed the gate, but version {winner} did so at the same time, and it does not beat that one."
-
-
-def _clear_rollback(models: Registry, version: int) -> None:
-    if ROLLED_BACK in models.version(version).tags:
-        models.client.delete_model_version_tag(models.name, str(version), ROLLED_BACK)
-
-
-def _who() -> str:
-    return os.environ.get("MLFLOW_TRACKING_USERNAME") or getpass.getuser()
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from vidcap.errors import VidcapError
+from vidcap.errors import VidcapError, shown
 from vidcap.storage import digest
 from vidcap.tracking.store import artifact_location, connected
 
@@ -52,7 +52,7 @@ def end_run(workspace: Path, experiment: str, launch: str, status: str, reason: 
         if status == "KILLED" and client.get_run(run_id).info.status != "RUNNING":
             return
         if reason:
-            client.set_tag(run_id, "vidcap.failure", reason[:4000])
+            client.set_tag(run_id, "vidcap.failure", shown(reason)[:4000])
         client.set_terminated(run_id, status)
 
 

@@ -7,19 +7,20 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from filelock import FileLock
 
 from vidcap.errors import VidcapError, without_secrets
-from vidcap.storage import replacing
+from vidcap.storage import manifest_of, replacing
+from vidcap.tracking.relocation import ARTIFACTS, relocate
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 DATABASE = "mlflow.db"
-ARTIFACTS = "mlartifacts"
 
+_GATEWAY = re.compile(r"too many 50[234] error")  # a proxy whose server is down
 _OTHER_REGISTRY = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_WORKSPACE")
 _VERSION_QUERY = """
     SELECT COALESCE(storage_location, source), version FROM model_versions AS v
@@ -28,6 +29,10 @@ _VERSION_QUERY = """
         :number
     )
 """
+
+
+class Unreachable(VidcapError):
+    """The server does not answer, which may pass."""
 
 
 def named_uri() -> str | None:
@@ -74,19 +79,37 @@ def connected(workspace: Path, create: bool = False) -> Iterator["MlflowClient"]
             f"The workspace {workspace} has no runs. Name another with --workspace, set MLFLOW_TRACKING_URI, "
             "or make one with `vidcap run --demo`."
         )
+    uri = tracking_uri(workspace)
+    registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or uri
+    if registry_uri.startswith("databricks"):
+        raise VidcapError(
+            "vidcap does not support the model registries of Databricks. Name an MLflow server in "
+            "MLFLOW_TRACKING_URI, or unset it and MLFLOW_REGISTRY_URI to use the workspace's own store."
+        )
+    import requests
     from mlflow import MlflowClient
     from mlflow.exceptions import MlflowException
     from sqlalchemy.exc import DBAPIError
 
-    uri = tracking_uri(workspace)
     try:
         if not has_store(workspace):
             _create_database(workspace)
-        yield MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
-    except (MlflowException, DBAPIError) as error:
-        cause = str(error.orig if isinstance(error, DBAPIError) else error.message)
+        if database := _database_in_a_workspace(uri):
+            relocate(database)
+        yield MlflowClient(uri, registry_uri)
+    except (MlflowException, DBAPIError, sqlite3.Error) as error:
+        cause = str(error.orig if isinstance(error, DBAPIError) else error)
         advice = "\nIf the disk is full, free some space and give the same command." if "disk" in cause else ""
-        raise VidcapError(without_secrets(f"MLflow at {uri} failed: {cause}{advice}")) from error
+        down = isinstance(error.__context__, requests.ConnectionError | requests.Timeout) or _GATEWAY.search(cause)
+        kind = Unreachable if down else VidcapError
+        raise kind(without_secrets(f"MLflow at {uri} failed: {cause}{advice}")) from error
+
+
+def _database_in_a_workspace(uri: str) -> Path | None:
+    """A read-only one is left as it is. `locate` still finds its models."""
+    path = Path(unquote(uri.removeprefix("sqlite:///")))
+    ours = path.name == DATABASE and manifest_of(path.parent).get("kind") == "workspace"
+    return path if ours and os.access(path, os.W_OK) else None
 
 
 def _create_database(workspace: Path) -> None:

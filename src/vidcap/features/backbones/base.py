@@ -30,8 +30,13 @@ class Backbone:
     text: Callable[[], TextEncoder] | None = None
 
     @property
+    def shape(self) -> tuple[int, int]:
+        """The height and width of its input."""
+        return (self.fit.crop, self.fit.crop) if self.fit.crop else self.fit.size(1, 1)[::-1]
+
+    @property
     def side(self) -> int:
-        return self.fit.crop or self.fit.size(1, 1)[0]
+        return self.shape[0]
 
 
 class _NoInit(TorchFunctionMode):

@@ -1,7 +1,5 @@
 """C3D (Tran and others, 2015) up to fc7, with Sports-1M weights in either common layout."""
 
-from pathlib import Path
-
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -9,7 +7,7 @@ from torch.nn import functional as F
 
 from vidcap.data.video import Fit
 from vidcap.features.backbones.base import Backbone, fill, uninitialised
-from vidcap.features.backbones.weights import BARE_WEIGHTS
+from vidcap.features.backbones.weights import BARE_WEIGHTS, Assets
 
 _CHANNELS = {"1": 64, "2": 128, "3a": 256, "3b": 256, "4a": 512, "4b": 512, "5a": 512, "5b": 512}
 
@@ -35,15 +33,15 @@ class C3D(nn.Module):
         return self.fc7(self.fc6(x.flatten(1)).relu_()).relu_()
 
 
-def load(name: str, folder: Path, device: torch.device, dtype: torch.dtype) -> Backbone:
-    stored = {key.removeprefix("backbone."): value for key, value in load_file(folder / BARE_WEIGHTS).items()}
-    weights = {
+def load(name: str, weights: Assets, device: torch.device, dtype: torch.dtype) -> Backbone:
+    stored = {key.removeprefix("backbone."): value for key, value in load_file(weights.folder / BARE_WEIGHTS).items()}
+    renamed = {
         key.replace(".conv.", ".").replace("conv1a", "conv1").replace("conv2a", "conv2"): value
         for key, value in stored.items()
     }
     with uninitialised():
         network = C3D()
-    fill(network, weights, "C3D")
+    fill(network, renamed, "C3D")
     network.to(device, dtype, memory_format=torch.channels_last_3d).eval()  # type: ignore[call-overload]
     # Each port was published with its own preprocessing of RGB from 0 to 255.
     if "conv1a.conv.weight" in stored:  # mmaction2

@@ -1,6 +1,5 @@
 """torchvision's GoogLeNet, up to the average of its last inception block."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,14 +12,14 @@ from torchvision.models.googlenet import BasicConv2d
 from vidcap.data.video import Fit
 from vidcap.features.backbones.base import Backbone, fill, uninitialised
 from vidcap.features.backbones.pooling import NonNegativeMaxPool
-from vidcap.features.backbones.weights import BARE_WEIGHTS
+from vidcap.features.backbones.weights import BARE_WEIGHTS, Assets
 
 
-def load(name: str, folder: Path, device: torch.device, dtype: torch.dtype) -> Backbone:
+def load(name: str, weights: Assets, device: torch.device, dtype: torch.dtype) -> Backbone:
     with uninitialised():
         network = GoogLeNet(aux_logits=False, init_weights=False)
     network.fc = nn.Identity()
-    fill(network, load_file(folder / BARE_WEIGHTS), "GoogLeNet")
+    fill(network, load_file(weights.folder / BARE_WEIGHTS), "GoogLeNet")
     for path, block in list(network.eval().named_modules()):
         if isinstance(block, BasicConv2d):
             block.conv, block.bn = fuse_conv_bn_eval(block.conv, block.bn), nn.Identity()

@@ -7,7 +7,6 @@ that captioning never uses. A recording gives the same values to the last bit, a
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cached_property, lru_cache
-from importlib import import_module
 from pathlib import Path
 
 import torch
@@ -19,11 +18,9 @@ from vidcap import hardware
 from vidcap.data.video import Fit
 from vidcap.features.backbones.base import Backbone, TextEncoder
 from vidcap.features.backbones.recording import Forward, Recording, record
-from vidcap.features.backbones.weights import Assets, family_of
-from vidcap.software import installed_versions, source_hash
+from vidcap.features.backbones.weights import LIBRARIES, Assets, family_of
+from vidcap.software import code_hash, installed_versions
 from vidcap.storage import cache_folder, digest, read_json, write_json
-
-_LIBRARIES = ("torch", "torchvision", "timm", "open-clip-torch", "transformers")
 
 
 @lru_cache(maxsize=4)
@@ -35,17 +32,26 @@ class _Loader:
     def __init__(self, name: str, weights: Assets, precision: str) -> None:
         self._name, self._weights = name, weights
         self._device, self._dtype = hardware.device(), hardware.compute_type(precision)
-        software = [source_hash("features/backbones"), installed_versions(_LIBRARIES)]
-        key = digest([name, weights.hash, str(self._device), str(self._dtype), software])
+        software = [code_hash("features.backbones.loading"), installed_versions(LIBRARIES)]
+        key = digest([name, weights.hash, weights.format, str(self._device), str(self._dtype), software])
         self._cache = cache_folder() / "backbones" / key[:32]
         self._passes: dict[object, Forward] = {}
 
     @cached_property
     @torch.inference_mode(False)  # it may first be wanted during a pass
     def _built(self) -> Backbone:
-        family = import_module(f"{__package__}.{family_of(self._name)}")
-        built: Backbone = family.load(self._name, self._weights.folder, self._device, self._dtype)
-        return built
+        match family_of(self._name):  # each imports a library that takes seconds
+            case "c3d":
+                from vidcap.features.backbones.c3d import load
+            case "googlenet":
+                from vidcap.features.backbones.googlenet import load
+            case "open_clip":
+                from vidcap.features.backbones.open_clip import load
+            case "timm":
+                from vidcap.features.backbones.timm import load
+            case "transformers":
+                from vidcap.features.backbones.transformers import load
+        return load(self._name, self._weights, self._device, self._dtype)
 
     def backbone(self) -> Backbone:
         try:

@@ -1,6 +1,5 @@
 """Any open_clip model: its image tower, and its text tower."""
 
-from pathlib import Path
 from typing import Any
 
 import open_clip
@@ -10,12 +9,14 @@ from torch import Tensor, nn
 from vidcap.data.video import Fit
 from vidcap.errors import VidcapError
 from vidcap.features.backbones.base import Backbone, TextEncoder, uninitialised
-from vidcap.features.backbones.weights import BARE_WEIGHTS
+from vidcap.features.backbones.preprocessing import check_preprocessing
+from vidcap.features.backbones.weights import BARE_WEIGHTS, Assets
 
 _LENGTH_STEP = 4  # tokens
 
 
-def load(name: str, folder: Path, device: torch.device, dtype: torch.dtype) -> Backbone:
+def load(name: str, weights: Assets, device: torch.device, dtype: torch.dtype) -> Backbone:
+    folder = weights.folder
     configured = (folder / "open_clip_config.json").exists()
     source = f"local-dir:{folder}" if configured else name.split("/")[1]
     try:
@@ -29,7 +30,11 @@ def load(name: str, folder: Path, device: torch.device, dtype: torch.dtype) -> B
     config = model.visual.preprocess_cfg
     side = config["size"] if isinstance(config["size"], int) else config["size"][0]
     fit = Fit(stretch=(side, side)) if config["resize_mode"] == "squash" else Fit(scale=side, crop=side)
-    return Backbone(model.encode_image, fit, config["mean"], config["std"], text=lambda: _text(model, source))
+    backbone = Backbone(model.encode_image, fit, config["mean"], config["std"], text=lambda: _text(model, source))
+    if weights.format > 1:  # an older model goes on getting the frames that it was trained on
+        own = open_clip.image_transform(config["size"], False, config["mean"], config["std"], config["resize_mode"])
+        check_preprocessing(name, backbone, own)
+    return backbone
 
 
 def _text(model: Any, source: str) -> TextEncoder:

@@ -2,18 +2,36 @@
 
 import shutil
 import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass
+from fnmatch import filter as matching
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
 from vidcap.errors import VidcapError, without_secrets
 from vidcap.memo import Memo
-from vidcap.storage import MANIFEST, digest, files_under, is_published, link_or_copy, publishing
+from vidcap.storage import FORMAT, digest, link_or_copy, publish_once
 
 BARE_WEIGHTS = "weights.safetensors"  # a checkpoint that came without its library's configuration
+LIBRARIES = ("torch", "torchvision", "timm", "open-clip-torch", "transformers")
 MEMO = "weights.jsonl"  # in a state folder
-_KEPT = (".json", ".txt", ".model", ".safetensors")
+
+_TOKENIZER = (
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "vocab.json"),
+    *("vocab.txt", "merges.txt", "spiece.model", "tokenizer.model", "sentencepiece.bpe.model"),
+)
+_PROCESSOR = ("preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json")
+_SETTINGS_FILES = {
+    "timm": ("config.json",),
+    "open_clip": ("open_clip_config.json", *_TOKENIZER),
+    "transformers": ("config.json", "model.safetensors.index.json", *_PROCESSOR, *_TOKENIZER),
+}
+_WEIGHTS_FILES = {  # in order of preference
+    "timm": ("model.safetensors", "open_clip_model.safetensors"),
+    "open_clip": ("open_clip_model.safetensors",),
+    "transformers": ("model.safetensors", "model-*-of-*.safetensors"),
+}
 
 Family = Literal["timm", "open_clip", "googlenet", "c3d", "transformers"]
 
@@ -24,6 +42,8 @@ class Assets:
 
     folder: Path
     hash: str
+    revision: str | None = None  # the hub's commit, if that is where the files came from
+    format: int = FORMAT  # of the model that holds them
 
 
 def family_of(backbone: str) -> Family:
@@ -43,16 +63,20 @@ def family_of(backbone: str) -> Family:
     )
 
 
-def model_files(folder: Path) -> dict[str, Path]:
-    """The files of a weights folder that hold the model. None of them is code or a pickle."""
-    return {
-        name: path
-        for name, path in files_under(folder).items()
-        if "/" not in name and name.endswith(_KEPT) and name != MANIFEST
-    }
+def model_files(folder: Path, family: Family) -> dict[str, Path]:
+    """The files of a weights folder that the library reads. Whatever else is there stays out of a model."""
+    present = sorted(path.name for path in folder.iterdir() if path.is_file())
+    only = others if len(others := matching(present, "*.safetensors")) == 1 else []
+    names = [*(_weights_among(present, family) or only), *_SETTINGS_FILES.get(family, ())]
+    return {name: folder / name for name in present if name in names}
 
 
-def find_weights(backbone: str, source: str | None, state: Path) -> Assets:
+def _weights_among(names: Collection[str], family: Family) -> list[str]:
+    patterns = (*_WEIGHTS_FILES.get(family, ()), BARE_WEIGHTS)
+    return next((found for pattern in patterns if (found := matching(names, pattern))), [])
+
+
+def find_weights(backbone: str, source: str | None, state: Path, revision: str | None = None) -> Assets:
     """Download the backbone's own weights if need be, or take those at `source`: a folder, a checkpoint or a URL."""
     memo = Memo(state / MEMO)
     family = family_of(backbone)
@@ -61,19 +85,22 @@ def find_weights(backbone: str, source: str | None, state: Path) -> Assets:
     if source is None and family == "googlenet":
         source = memo.remember(f"googlenet {version('torchvision')}", _googlenet_url)
     if source is None:
-        folder = _from_hub(_repository(backbone, memo), memo, state)
+        folder, revision = _from_hub(_repository(backbone, memo), revision, family, memo, state)
+    elif revision:
+        raise VidcapError(f"`revision` is for weights from the Hugging Face hub, and those of {backbone} are not.")
     elif "://" in source:
-        folder = _from_url(source, state)
+        folder = download(source, state)
     elif Path(source).is_dir():
         folder = Path(source)
     elif Path(source).is_file():
-        folder = _converted(Path(source), state / "weights" / memo.file_hash(Path(source)))
+        folder = state / "weights" / memo.file_hash(Path(source))
+        publish_once(folder, "weights", lambda draft: _convert(Path(source), draft / BARE_WEIGHTS))
     else:
         raise VidcapError(f"The weights of {backbone} are not at {source}.")
-    files = model_files(folder)
+    files = model_files(folder, family)
     if not any(name.endswith(".safetensors") for name in files):
         raise VidcapError(f"{folder} holds no safetensors weights for {backbone}.")
-    return Assets(folder, digest({name: memo.file_hash(path) for name, path in files.items()}))
+    return Assets(folder, digest({name: memo.file_hash(path) for name, path in files.items()}), revision)
 
 
 def _googlenet_url() -> str:
@@ -105,56 +132,73 @@ def _repository(backbone: str, memo: Memo) -> str:
     return str(memo.remember(f"{backbone} {version('timm')} {version('open-clip-torch')}", look_up))
 
 
-def _from_hub(repository: str, memo: Memo, state: Path) -> Path:
-    known = memo.get(repository)
-    if known and all(Path(path).is_file() for path in known):
-        return Path(known[0]).parent
+def _from_hub(repository: str, revision: str | None, family: Family, memo: Memo, state: Path) -> tuple[Path, str]:
+    """The folder, and the commit that it holds."""
+    key = digest([repository, revision, family])
+    paths = [Path(path) for path in memo.get(key) or ()]
+    if not paths or not all(path.is_file() for path in paths):
+        paths = _snapshot(repository, revision, family)
+        memo.put(key, [str(path) for path in paths])
+    folder = paths[0].parent
+    if not (pickled := next((path for path in paths if path.suffix == ".bin"), None)):
+        return folder, folder.name
+
+    def convert(draft: Path) -> None:
+        _convert(pickled, draft / pickled.name.replace("pytorch_model.bin", "model.safetensors"))
+        for path in set(paths) - {pickled}:
+            link_or_copy(path, draft / path.name)
+
+    return publish_once(state / "weights" / digest([str(pickled), family]), "weights", convert), folder.name
+
+
+def _snapshot(repository: str, revision: str | None, family: Family) -> list[Path]:
+    """Download the first of the forms of weights that the repository has, with their settings."""
     from huggingface_hub import snapshot_download
 
-    try:
-        folder = Path(snapshot_download(repository, allow_patterns=[f"*{suffix}" for suffix in _KEPT]))
-        if not any(folder.glob("*.safetensors")):
-            snapshot_download(repository, allow_patterns=["*pytorch_model.bin"])
-    except Exception as error:  # the hub's errors share no base class
-        raise VidcapError(
-            f"Could not download {repository} from the Hugging Face hub ({str(error).strip().splitlines()[0]}). "
-            "Check the name and the network, or set `weights` to a local copy."
-        ) from error
-    if pickled := None if any(folder.glob("*.safetensors")) else next(folder.glob("*pytorch_model.bin"), None):
-        name = pickled.name.replace("pytorch_model.bin", "model.safetensors")
-        folder = _converted(pickled, state / "weights" / digest(str(pickled)), name, model_files(folder))
-    memo.put(repository, [str(path) for path in model_files(folder).values()])
-    return folder
+    safe = _WEIGHTS_FILES[family]
+    pickled = [name.replace("model.safetensors", "pytorch_model.bin") for name in safe if "*" not in name]
+    for pattern in (*safe, *pickled):
+        wanted = [pattern, *_SETTINGS_FILES[family]]
+        try:
+            folder = Path(snapshot_download(repository, revision=revision, allow_patterns=wanted))
+        except Exception as error:  # the hub's errors share no base class
+            refused = getattr(getattr(error, "response", None), "status_code", None) in (401, 403)
+            advice = (
+                "If it is gated or private, accept its terms on the hub and set HF_TOKEN. Otherwise check the name"
+                if refused
+                else "Check the name, the revision and the network"
+            )
+            raise VidcapError(
+                f"Could not download {repository} from the Hugging Face hub ({str(error).strip().splitlines()[0]}). "
+                f"{advice}, or set `weights` to a local copy."
+            ) from error
+        if any(folder.glob(pattern)):
+            return [path for name in wanted for path in sorted(folder.glob(name))]
+    raise VidcapError(f"{repository} on the Hugging Face hub holds no weights for {family}.")
 
 
-def _from_url(url: str, state: Path) -> Path:
-    folder = state / "weights" / digest(url)
-    if is_published(folder):
-        return folder
+def download(url: str, state: Path) -> Path:
+    """A weights folder made of the checkpoint at this URL."""
     from urllib.request import urlopen
 
-    with tempfile.NamedTemporaryFile(dir=state, suffix=Path(url.partition("?")[0]).suffix) as file:
-        try:
-            with urlopen(url, timeout=60) as response:
-                shutil.copyfileobj(response, file)
-        except (OSError, ValueError) as error:
-            raise VidcapError(
-                f"Could not download {without_secrets(url)} ({error}). Set `weights` to a local copy."
-            ) from error
-        file.flush()
-        return _converted(Path(file.name), folder)
+    def write(draft: Path) -> None:
+        with tempfile.NamedTemporaryFile(dir=draft, suffix=Path(url.partition("?")[0]).suffix) as file:
+            try:
+                with urlopen(url, timeout=60) as response:
+                    shutil.copyfileobj(response, file)
+            except (OSError, ValueError) as error:
+                raise VidcapError(
+                    f"Could not download {without_secrets(url)} ({error}). Set `weights` to a local copy."
+                ) from error
+            file.flush()
+            _convert(Path(file.name), draft / BARE_WEIGHTS)
+
+    return publish_once(state / "weights" / digest(url), "weights", write)
 
 
-def _converted(checkpoint: Path, folder: Path, name: str = BARE_WEIGHTS, beside: dict[str, Path] | None = None) -> Path:
-    if is_published(folder):
-        return folder
+def _convert(checkpoint: Path, target: Path) -> None:
     from safetensors.torch import save_file
 
     from vidcap.features.backbones.checkpoints import read_tensors
 
-    tensors = read_tensors(checkpoint)
-    with publishing(folder, "weights") as draft:
-        save_file(tensors, draft / name)
-        for other, path in (beside or {}).items():
-            link_or_copy(path, draft / other)
-    return folder
+    save_file(read_tensors(checkpoint), target)

@@ -1,0 +1,66 @@
+"""The server's routes."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Route
+
+from vidcap.captioner import Captioner
+from vidcap.errors import shown
+from vidcap.progress import say
+from vidcap.serving.bodies import Body, Spool
+from vidcap.serving.scheduler import Row, Scheduler
+
+STOP_SECONDS = 15  # that requests get to finish, once the server is told to stop
+_CLIENT_LEFT = 499  # nginx's status for it; nobody receives it
+
+
+def create_app(captioner: Captioner, max_bytes: int) -> Starlette:
+    scheduler, spool = Scheduler(captioner, max_bytes), Spool(max_bytes)
+
+    def captioning(read: Callable[[Body], Awaitable[list[Row]]]) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            try:
+                with spool.body_of(request) as body:
+                    rows = await read(body)
+                    return JSONResponse({"predictions": await _while_connected(request, scheduler.caption(rows))})
+            except ClientDisconnect:
+                return Response(status_code=_CLIENT_LEFT)
+            except asyncio.CancelledError:  # by uvicorn, after STOP_SECONDS
+                return JSONResponse({"error": "The server is stopping."}, 503)
+            except ExceptionGroup as faults:
+                say(message := shown(f"{type(faults.exceptions[0]).__name__}: {faults.exceptions[0]}"))
+                return JSONResponse({"error": message}, 500)
+
+        return endpoint
+
+    async def health(request: Request) -> JSONResponse:
+        return JSONResponse({"version": captioner.version})
+
+    async def refuse(request: Request, error: Exception) -> JSONResponse:
+        assert isinstance(error, HTTPException)
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+
+    routes = [
+        Route("/caption", captioning(Body.videos), methods=["POST"]),
+        Route("/invocations", captioning(Body.records), methods=["POST"]),
+        *(Route(path, health) for path in ("/health", "/ping", "/version")),
+    ]
+    return Starlette(routes=routes, exception_handlers={HTTPException: refuse})
+
+
+async def _while_connected(request: Request, work: Awaitable[list[Row]]) -> list[Row]:
+    """Once the body has been read, the only message that can still come is that the client has left."""
+    working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
