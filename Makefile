@@ -2,7 +2,15 @@ PYTHON ?= python3
 BIN = .venv/bin
 READY = .venv/.ready
 
-.PHONY: install demo test test-kills test-install test-ui lint lock benchmark
+# For the checks in other environments. RESOLUTION is highest, lowest-direct or, for test-versions, lock.
+TEST_PYTHON ?= $(abspath $(BIN))/python
+RESOLUTION ?= highest
+# Their oldest releases have no wheels for newer Pythons.
+WHEELS_ONLY = $(addprefix --only-binary=,numba numpy pandas pillow psutil pyyaml regex scipy sentencepiece)
+RESOLVE = $(if $(filter lock,$(RESOLUTION)),--constraints=requirements.lock,--resolution=$(RESOLUTION) $(WHEELS_ONLY))
+OTHER = build/$(notdir $(TEST_PYTHON))-$(RESOLUTION)
+
+.PHONY: install demo test test-kills test-install test-versions test-ui lint lock benchmark
 
 install: $(READY)
 
@@ -28,7 +36,14 @@ test-kills: $(READY)
 	VIDCAP_KILLS=20 $(BIN)/python -m pytest tests/test_recovery.py -k killed
 
 test-install: $(READY)
-	$(BIN)/python -m pytest tests/release/check_install.py
+	VIDCAP_TEST_PYTHON="$(TEST_PYTHON)" VIDCAP_RESOLVE="$(RESOLVE)" $(BIN)/python -m pytest tests/release/check_install.py $(PYTEST_FLAGS)
+
+test-versions: $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(TEST_PYTHON) $(OTHER)
+	$(BIN)/uv pip install --quiet --python $(OTHER) --compile-bytecode $(RESOLVE) --editable .
+	$(BIN)/uv pip install --quiet --python $(OTHER) hypothesis httpx pytest pytest-xdist scikit-learn
+	$(OTHER)/bin/vidcap run --demo --workspace $(OTHER)/workspace
+	$(MAKE) test BIN=$(OTHER)/bin --assume-old=$(READY)
 
 test-ui: $(READY)
 	$(BIN)/python -m pytest tests/release/check_ui.py

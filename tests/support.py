@@ -2,19 +2,23 @@
 
 import csv
 import json
+import shutil
 import socket
 import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
 from fractions import Fraction
+from http.server import ThreadingHTTPServer
 from itertools import product
 from pathlib import Path
+from threading import Thread
 
 import av
 import httpx
 import numpy as np
 import psutil
+import pytest
 from click.testing import CliRunner
 
 from vidcap.cli import main
@@ -74,6 +78,38 @@ def serving(command, health="/health", **options):
     finally:
         if server.poll() is None:
             kill_tree(server)
+
+
+def listener(url):
+    """The child of this process that `serving` started for this URL."""
+    (process,) = [each for each in psutil.Process().children() if each.cmdline()[-1:] == [url.rpartition(":")[2]]]
+    return process
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+@contextmanager
+def http_server(handler):
+    """Yield the URL of a loopback server with this `http.server` handler."""
+    quiet = type("Quiet", (handler,), {"log_message": lambda *_: None})
+    with ThreadingHTTPServer(("127.0.0.1", 0), quiet) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def ffmpeg(*arguments):
+    if not shutil.which("ffmpeg"):
+        pytest.skip("needs ffmpeg")
+    subprocess.run(["ffmpeg", "-nostdin", "-v", "error", "-y", *map(str, arguments)], check=True)
+    return arguments[-1]
 
 
 def numbered_frame(number, width=128, height=96):

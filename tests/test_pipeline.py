@@ -1,21 +1,25 @@
 """The demo, run by DVC from videos to a champion."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import yaml
 from mlflow import MlflowClient
-from support import TINY, invoke, invoke_json, vidcap
+from support import ROOT, TINY, invoke, invoke_json, vidcap
 
+from vidcap import Captioner
 from vidcap.data.demo import DIRECTIONS
+from vidcap.errors import VidcapError
 from vidcap.features.table import FeatureTable
 from vidcap.recipes.job import make_job
 from vidcap.stages import wiring
 from vidcap.stages.layout import Layout
-from vidcap.storage import folder_hash, read_json
+from vidcap.storage import files_under, folder_hash, read_json
 from vidcap.tracking.store import tracking_uri
 
 
@@ -84,6 +88,29 @@ def test_a_second_run_does_no_work_adds_no_version_and_is_fully_recorded(tiny_ru
     assert len(curves["motion"]) == len(output(tiny_run, "generator/motion/history.json")["epochs"])
 
 
+def test_a_model_holds_no_path_of_the_machine_that_made_it(tiny_run):
+    (model,) = (tiny_run.workspace / "mlartifacts").glob("*/artifacts/model")
+    places = [str(place).encode() for place in (tiny_run.workspace.parent, ROOT / "src", Path.home() / ".cache")]
+    assert not [name for name, path in files_under(model).items() if any(at in path.read_bytes() for at in places)]
+
+
+def test_a_run_records_the_commit_of_its_backbone_and_announces_each_stage(tiny_run):
+    params = MlflowClient(tracking_uri(tiny_run.workspace)).get_run(tiny_run.result["run_id"]).data.params
+    assert re.fullmatch("[0-9a-f]{40}", params["features.resnet.revision"])
+    stages = yaml.safe_load((tiny_run.workspace / "dvc.yaml").read_bytes())["stages"]
+    assert set(re.findall(r"^Running (\w+)", tiny_run.log, re.MULTILINE)) == set(stages)
+
+
+def test_a_bare_word_is_an_alias_though_a_folder_has_its_name(tiny_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("champion", "mine"):
+        shutil.copytree(ROOT / "tests/stored/format1/model", name)
+    assert Captioner.load("champion", tiny_run.workspace).version == 1
+    assert Captioner.load("./champion").precomputed == Captioner.load(Path("champion")).precomputed == ["who", "what"]
+    with pytest.raises(VidcapError, match=r"write \./mine"):
+        Captioner.load("mine", tiny_run.workspace)
+
+
 def test_scores_fall_when_features_are_shuffled_among_clips(tiny_run, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")  # no METEOR
     features = []
@@ -107,8 +134,12 @@ def test_scores_fall_when_features_are_shuffled_among_clips(tiny_run, tmp_path, 
 
 
 def test_pushed_features_restore_byte_for_byte_and_are_not_extracted_again(tiny_run, tmp_path, monkeypatch, capsys):
+    (settings := tmp_path / "the user's DVC settings").mkdir()
+    (settings / "config").write_text("[cache]\n    type = symlink\n")
+    (settings / ".dvcignore").write_text("*.f32\n")
+    monkeypatch.setenv("DVC_GLOBAL_CONFIG_DIR", str(settings))
     source = Layout(shutil.copytree(tiny_run.workspace / "outputs", tmp_path / "outputs"), tmp_path / "state", tmp_path)
-    job = replace(make_job(demo=True, recipe=str(TINY)), remote=str(tmp_path / "remote"))
+    job = replace(make_job(demo=True, recipe=str(TINY)), remote=str(tmp_path / "{remote}"))
     wiring.start(job, source, "pushed")
     wiring.run_stage(source, "push")
 

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -68,3 +69,26 @@ def test_help_imports_nothing_heavy():
     script = "import sys; from vidcap.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "click" in loaded and not loaded & {"torch", "numpy", "pandas", "mlflow", "dvc", "kfp", "av"}
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_one_override_changes_one_value(name):
+    before = flatten(to_plain(load_recipe(name)))
+    for key, value in before.items():
+        changed = value + 1 if type(value) is int else value * 0.9 if type(value) is float else value
+        after = flatten(to_plain(load_recipe(name, [f"{key}={json.dumps(changed)}"])))
+        assert after == before | {key: changed}
+
+
+def test_no_built_in_recipe_puts_the_training_captions_into_its_model():
+    assert [load_recipe(name).pool.neighbours for name in BUILT_IN] == [0] * len(BUILT_IN)
+
+
+@pytest.mark.parametrize(
+    "remote", ["https://SECRET@host/x", "https://host/x?sig=SECRET", "azure://c/x?sig=SECRET", "ssh://me:SECRET@host/x"]
+)
+def test_a_url_with_a_secret_is_refused_without_showing_it(remote):
+    with pytest.raises(VidcapError, match="may hold no token") as raised:
+        make_job(demo=True, remote=remote)
+    assert "SECRET" not in str(raised.value)
+    assert make_job(demo=True, remote="ssh://me@host/x").remote == "ssh://me@host/x"

@@ -9,16 +9,21 @@ import shutil
 import signal
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
+import psutil
 import pytest
-from support import COMMAND, TINY, invoke_json, vidcap
+from support import COMMAND, TINY, invoke_json, vidcap, wait_until
 
 from vidcap.errors import VidcapError
 from vidcap.local.workspace import open_workspace, turn
 from vidcap.memo import Memo
-from vidcap.storage import FORMAT, MANIFEST, opened, publishing, write_json
+from vidcap.recipes.job import make_job
+from vidcap.stages import wiring
+from vidcap.stages.layout import Layout
+from vidcap.storage import FORMAT, MANIFEST, folder_hash, opened, publishing, write_json
 
 NO_JAVA = {"PATH": ""}
 # What a run leaves behind, in order. A moment is one of these plus a delay, so kills spread alike on any machine.
@@ -101,6 +106,45 @@ def test_a_second_run_waits_its_turn(tmp_path):
         assert not (tmp_path / "params.yaml").exists()
         second.kill()
         second.communicate()
+
+
+def test_sigterm_stops_a_run_with_its_stages(tmp_path):
+    run = psutil.Popen([*COMMAND, *Demo(tmp_path).arguments], env=os.environ | NO_JAVA)
+    wait_until(lambda: len(run.children(recursive=True)) > 1)
+    family = run.children(recursive=True)
+    run.terminate()
+    assert run.wait() == 128 + signal.SIGTERM
+    wait_until(lambda: not any(each.is_running() and each.status() != "zombie" for each in family), 5)
+
+
+@pytest.mark.parametrize("stage", ["codebooks", "extract dt"])
+def test_a_clip_that_is_out_of_reach_stops_its_stage_and_is_not_left_out_for_good(tiny_run, tmp_path, stage):
+    layout = Layout.of_workspace(tmp_path)
+    shutil.copytree(tiny_run.workspace / "demo", layout.demo)
+    wiring.start(make_job(demo=True, recipe=str(TINY)), layout, "launch")
+    for step in ["validate", "codebooks"][: 1 + (stage != "codebooks")]:
+        wiring.run_stage(layout, step)
+    (layout.demo / "videos").rename(tmp_path / "away")
+    with pytest.raises(VidcapError, match="could not be read just now"):
+        wiring.run_stage(layout, *stage.split())
+    (tmp_path / "away").rename(layout.demo / "videos")
+    wiring.run_stage(layout, *stage.split())
+    assert folder_hash(layout.output(*stage.split())) == folder_hash(
+        tiny_run.workspace.joinpath("outputs", *stage.split())
+    )
+
+
+def test_runs_that_share_a_volume_fit_the_same_codebooks_once(tiny_run, tmp_path, capsys):
+    layouts = [Layout(tmp_path / name, tmp_path / "state", tiny_run.workspace) for name in "abc"]
+    for layout in layouts:
+        wiring.start(make_job(demo=True, recipe=str(TINY)), layout, "launch")
+        shutil.copytree(tiny_run.workspace / "outputs/validate", layout.output("validate"))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda layout: wiring.run_stage(layout, "codebooks"), layouts))
+    assert capsys.readouterr().err.count("fitting five") == 1
+    assert {folder_hash(layout.output("codebooks")) for layout in layouts} == {
+        folder_hash(tiny_run.workspace / "outputs/codebooks")
+    }
 
 
 def test_a_half_written_folder_is_never_taken_for_a_whole_one(tmp_path):

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.usefixtures("no_java")
 
 
 def test_better_is_promoted_and_worse_and_equal_are_refused(models):
-    steps = [((), "worse", {"challenger": 1}), (range(10), "better", {"champion": 2, "challenger": 1})]
+    steps = [((), "inconclusive", {"challenger": 1}), (range(10), "better", {"champion": 2, "challenger": 1})]
     steps += [(range(25), "better", {"champion": 3, "challenger": 1})]
     steps += [(range(10), "worse", {"champion": 3, "challenger": 4})]
     steps += [(range(15, 40), "inconclusive", {"champion": 3, "challenger": 5})]
@@ -233,7 +233,7 @@ class Turns:
 @pytest.mark.parametrize(("runs", "seed"), [*((2, seed) for seed in range(12)), (3, 39), (3, 217), (3, 530)])
 def test_in_any_order_of_calls_the_best_wins_and_rollback_skips_those_it_outran(models, runs, seed):
     """With the seeds for three runs, one is judged against a champion that holds the alias only for a moment."""
-    promotion.gate(models, *add(models, range(3)))
+    promotion.gate(models, *add(models, range(6)))
     rights = random.Random(seed).sample([14, 26, 38], runs)
     contenders = {right: add(models, range(right)) for right in rights}
     turns = Turns(models.client, contenders, seed)

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 import yaml
+from mlflow import MlflowClient
 from support import ROOT, SUBJECTS, array_data, invoke, invoke_json, vidcap
 
 import vidcap as package
@@ -19,6 +20,7 @@ from vidcap.recipes.settings import Frames
 from vidcap.stages import wiring
 from vidcap.stages.layout import Layout
 from vidcap.storage import file_hash, folder_hash, read_json
+from vidcap.tracking.store import tracking_uri
 
 RECIPE = ROOT / "tests/arrays.yaml"
 NO_JAVA = {"PATH": ""}
@@ -124,6 +126,23 @@ def test_precision_auto_is_keyed_by_what_it_comes_to(tmp_path, monkeypatch):
         Extractor(frames, None, precision=each).key for each in ("bfloat16", "float32")
     ]
     assert found[0][1] != found[1][1]
+
+
+def test_a_version_stands_for_its_code_and_counts_only_while_its_files_exist(tmp_path, no_java, monkeypatch):
+    run = ["run", *array_data(tmp_path), "--recipe", RECIPE, "--workspace", tmp_path / "ws"]
+    first = invoke_json(*run)
+    MlflowClient(uri := tracking_uri(tmp_path / "ws")).delete_run(first["run_id"])
+    gc = [sys.executable, "-m", "mlflow", "gc", "--backend-store-uri", uri]
+    subprocess.run(gc, check=True, env=os.environ | {"MLFLOW_TRACKING_URI": uri})
+    second = invoke_json(*run)
+    assert (second["version"], second["promoted"]) == (2, True)
+
+    copy = shutil.copytree(package.__path__[0], tmp_path / "vidcap", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(software, "PACKAGE", copy)
+    for module, version in (("cli/run.py", 2), ("models/search.py", 3)):
+        (copy / module).write_text((copy / module).read_text() + "# changed\n")
+        wiring.run_stage(layout := Layout.of_workspace(tmp_path / "ws"), "register")
+        assert read_json(layout.output("register") / "registration.json")["version"] == version
 
 
 def test_a_model_of_precomputed_features_from_run_to_caption(tmp_path):

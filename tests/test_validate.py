@@ -2,7 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import invoke, invoke_json, write_csv, write_video
+from support import invoke, invoke_json, vidcap, write_csv, write_video
 
 from vidcap.stages import validate as stage
 
@@ -121,3 +121,38 @@ def test_someone_elses_folder_is_not_taken_for_a_workspace(tmp_path):
     (tmp_path / "dvc.yaml").write_text("mine")
     assert "would overwrite its dvc.yaml" in invoke("run", "--demo", "--workspace", tmp_path, status=1).stderr
     assert (tmp_path / "dvc.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize("manifest", ["[]", "{", '{"kind": "theirs"}'])
+def test_someone_elses_manifest_is_refused(tmp_path, manifest):
+    (tmp_path / "manifest.json").write_text(manifest)
+    assert "is not a vidcap workspace" in invoke("run", "--demo", "--workspace", tmp_path, status=1).stderr
+    assert "not a complete vidcap model" in invoke("caption", "a.mp4", "--model", tmp_path, status=1).stderr
+
+
+def test_too_few_clips_or_words_are_named_before_training(validate):
+    notes = " ".join(validate([(clip, split, f"a clip of {clip}") for clip, split, _ in ROWS])["notes"])
+    assert "Too few validation clips: there are 2" in notes and "only the 3 words" in notes and "25% of the" in notes
+    assert "Too few words" not in " ".join(validate()["notes"])
+
+
+def test_an_id_cannot_act_on_the_terminal(tmp_path, videos, no_java):
+    captions = write_csv(tmp_path / "c.csv", [*ROWS, *((f"\x1b[2J\x07{n}", "train", "a clip") for n in range(2))])
+    options = ["--videos", videos, "--captions", captions, "--recipe", "quick", "--workspace", tmp_path / "ws"]
+    done = vidcap("run", *options, check=False)
+    assert r"\x1b[2J\x07" in done.stderr and not {"\x1b", "\x07"} & set(done.stderr)
+
+
+def test_a_file_that_was_away_for_a_moment_is_not_remembered_as_bad(validate, videos, monkeypatch):
+    decode = stage.with_retry
+
+    def while_away(*arguments):
+        (videos / "c5.mp4").rename(videos / ".away")
+        yield from decode(*arguments)
+        (videos / ".away").rename(videos / "c5.mp4")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(stage, "with_retry", while_away)
+        patch.setattr(stage, "_exclude_copies", lambda *_: None)
+        assert [clip["id"] for clip in validate()["excluded"]] == ["c5"]
+    assert validate()["excluded"] == []

@@ -20,7 +20,7 @@ def add(models, right, clips=range(40), trained=(), seed=0, data="real"):
         }
         for n in clips
     ]
-    stored = {"val": val, "trained": [f"hash{n}" for n in trained], "baseline": "the w0 sees a x0", "arrays": {}}
+    stored = {"val": val, "trained": [f"hash{n}" for n in trained], "baseline": "a thing", "arrays": {}}
     stored |= {"gate": {}, "paths": {}, "features": ""}
     models.create()
     _, run = open_run(models.workspace, models.name, uuid.uuid4().hex)

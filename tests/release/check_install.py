@@ -28,8 +28,12 @@ def test_an_installed_vidcap_trains_compiles_and_serves(tmp_path, monkeypatch, s
         run(*UV, "build", "--quiet", "--out-dir", "dist", "clone")
         (package,) = (tmp_path / "dist").glob("*.whl")
         shutil.rmtree("clone")
-    run(*UV, "venv", "--quiet", "--python", sys.executable, "env")
-    run(*UV, "pip", "install", "--quiet", "--python", "env/bin/python", package)
+    run(*UV, "venv", "--quiet", "--python", os.environ.get("VIDCAP_TEST_PYTHON", sys.executable), "env")
+    # The dependencies are named too, since uv takes the oldest versions only of what it is given directly.
+    resolve = os.environ.get("VIDCAP_RESOLVE", "")
+    direct = ["--requirements", ROOT / "pyproject.toml"] if "lowest" in resolve else []
+    wanted = [package, *direct, *resolve.split()]
+    run(*UV, "pip", "install", "--quiet", "--compile-bytecode", "--python", "env/bin/python", *wanted)
     vidcap = tmp_path / "env/bin/vidcap"
 
     assert json.loads(run(vidcap, "run", "--demo", "--json"))["promoted"]

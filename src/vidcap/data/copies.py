@@ -16,7 +16,8 @@ from vidcap.data.video import Clip, Fit, check, timed_frames
 _SAMPLES, _SPANS, _SIDE = 32, 4, 6  # a signature is the mean thumbnail of each span of time
 _DIMENSIONS = 16  # of the search tree
 _SUSPECTS = 4  # for each clip
-_SIGNATURE_NOISE = 6.0  # root mean square, in levels of 255; a clip's own motion is added
+# How far apart two copies' signatures may be, as a root mean square in levels of 255, and for each level of motion.
+_SIGNATURE_NOISE, _NOISE_PER_MOTION = 6.0, 0.6
 
 _PROBES = 12  # frames that are compared; all but one must match
 _FINE_SIDE, _COARSE_SIDE = 64, 16  # the first shows small objects, and the second averages a codec's noise away
@@ -60,7 +61,8 @@ def suspects(clips: Sequence[Signature], originals: Sequence[Signature]) -> Iter
     _, nearest = KDTree(theirs @ axes).query(ours @ axes, list(ranks), eps=2)
     for clip, found in enumerate(nearest):
         for original, distance in zip(found, np.sqrt(np.mean((theirs[found] - ours[clip]) ** 2, axis=1)), strict=True):
-            if distance <= _SIGNATURE_NOISE + max(clips[clip].motion, originals[original].motion):
+            motion = max(clips[clip].motion, originals[original].motion)
+            if distance <= _SIGNATURE_NOISE + _NOISE_PER_MOTION * motion:
                 yield clip, int(original)
 
 
@@ -73,6 +75,8 @@ def are_copies(pair: Sequence[tuple[Clip, int]]) -> bool:
     shifted = np.stack([(probes @ shift.T).clip(0, 255) for shift in _COLOUR_SHIFTS])
     matched = np.zeros(shifted.shape[:2], bool)
     for time, pixels in timed_frames(dense, fit):
+        if (~matched[:, times < time - _TIME_SLACK / count]).sum(axis=1).min() > 1:
+            return False
         if (near := abs(times - time) <= _TIME_SLACK / count).any():
             matched[:, near] |= _match(shifted[:, near], pixels())
     return bool(matched.sum(axis=1).max() >= _PROBES - 1)
