@@ -25,14 +25,15 @@ from benchmarks.trajectories import random_codebooks
 from vidcap import hardware
 from vidcap.data.video import Clip, check
 from vidcap.data.workers import results
+from vidcap.features.assets import CODEBOOKS, Assets
 from vidcap.features.backbones.c3d import C3D
-from vidcap.features.backbones.weights import Assets, find_weights
-from vidcap.features.codebooks import CODEBOOKS
-from vidcap.features.embedding import backbone_of, batch_size, decoded
-from vidcap.features.extractor import Extractor, run_pass
-from vidcap.features.pyramid import REGIONS
+from vidcap.features.backbones.weights import find_weights
+from vidcap.features.extractor import Extractor
+from vidcap.features.kinds import Frames, Pyramid, Segments, Trajectories
+from vidcap.features.kinds.network import backbone_of
+from vidcap.features.kinds.pyramid import REGIONS
+from vidcap.features.passes import run_pass
 from vidcap.features.trajectories import KINDS
-from vidcap.recipes.settings import Frames, Pyramid, Segments, Trajectories
 
 VIT_32, VIT_16 = "vit_base_patch32_224", "vit_base_patch16_224"  # the sizes of the default CLIP and SigLIP
 
@@ -40,7 +41,6 @@ VIT_32, VIT_16 = "vit_base_patch32_224", "vit_base_patch16_224"  # the sizes of 
 def measure(options: Options) -> None:
     device, dtype = hardware.device(), hardware.compute_type("auto")
     gpu = device.type == "cuda"
-    os.environ["XDG_CACHE_HOME"] = str(options.scratch)  # for the recordings of these random networks
     # Small is MSR-VTT's size and typical length. Large mixes sizes up to full HD, at a third of that length.
     sizes, frames = ([(1920, 1080), (720, 1280), (640, 360)], 150) if options.large else ([(320, 240)], 450)
     clips = [Clip(write_video(options.scratch / f"{at}.mp4", *size, frames, at)) for at, size in enumerate(sizes)]
@@ -96,15 +96,15 @@ def _compare(extractor: Extractor, clips: list[Clip], unit: str, device: torch.d
     backbone, gpu = backbone_of(extractor), device.type == "cuda"
 
     def decode() -> int:
-        return sum(len(chunk) for chunks in decoded([extractor], clips) for _, chunk in chunks)
+        return sum(len(chunk) for chunks in extractor.settings.decoded([extractor], clips) for _, chunk in chunks)
 
     each = REGIONS if unit == "crops" else 1
     inputs = decode() * each
     # The bare network gets whichever batch suits it better: vidcap's, or a larger one.
-    sizes = {batch_size(extractor) * each, (512 if gpu else 32) // (backbone.frames or 1)}
+    sizes = {extractor.settings.lane(backbone).size * each, (512 if gpu else 32) // (backbone.frames or 1)}
 
     def bare(size: int) -> tuple[Callable[[], None], int]:
-        pixels = torch.randn(size, *[backbone.frames] * bool(backbone.frames), backbone.side, backbone.side, 3)
+        pixels = torch.randn(size, *[backbone.frames] * bool(backbone.frames), *backbone.shape, 3)
         pixels, batches = pixels.to(device, dtype).movedim(-1, -3), max(1, inputs // size // 2)
 
         @torch.inference_mode()
@@ -125,7 +125,7 @@ def _compare(extractor: Extractor, clips: list[Clip], unit: str, device: torch.d
 
 def _check_against_cpu(extractor: Extractor, clip: Clip) -> None:
     script = (
-        "import pickle, sys; from vidcap.features.extractor import run_pass\n"
+        "import pickle, sys; from vidcap.features.passes import run_pass\n"
         "pickle.dump(list(run_pass(*pickle.load(sys.stdin.buffer))), sys.stdout.buffer)"
     )
     task, environment = ({"x": extractor}, [clip]), os.environ | {"CUDA_VISIBLE_DEVICES": ""}

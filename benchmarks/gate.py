@@ -15,9 +15,9 @@ import numpy as np
 
 from vidcap.data.captions import read_captions
 from vidcap.data.predictions import match_predictions
-from vidcap.recipes.settings import Gate
 from vidcap.scoring.gate import judge
 from vidcap.scoring.per_clip import References
+from vidcap.settings.sections import Gate
 
 
 class Simulation:

@@ -22,11 +22,25 @@ from benchmarks.harness import VIDCAP, Options, fastest, run_measured, show, sho
 from benchmarks.inputs import write_video
 
 DVC = [sys.executable, "-m", "dvc"]
-_OPEN_STORE = "import mlflow; mlflow.MlflowClient('sqlite:///mlflow.db').search_experiments()"
-_LOAD = (
-    "import sys, torch, safetensors.torch as s\n"
-    "[tensor.sum() for path in sys.argv[1:] for tensor in s.load_file(path).values()]"
-)
+# What a script without vidcap would do: load each backbone with its own library, and run it once.
+_LOAD = """
+import sys, torch
+from pathlib import Path
+for folder in map(Path, sys.argv[1:]):
+    if (folder / "open_clip_config.json").exists():
+        import open_clip
+        network, frames = open_clip.create_model(f"local-dir:{folder}").encode_image, 8
+    elif (folder / "preprocessor_config.json").exists():
+        import transformers
+        network, frames = transformers.AutoModel.from_pretrained(folder).get_image_features, 4
+    elif (folder / "config.json").exists():
+        import timm
+        network, frames = timm.create_model(f"local-dir:{folder}", pretrained=True).eval(), 2
+    else:
+        continue
+    with torch.inference_mode():
+        network(torch.zeros(frames, 3, 224, 224))
+"""
 
 
 def measure(options: Options) -> None:
@@ -37,12 +51,7 @@ def measure(options: Options) -> None:
 
     _versus("vidcap --help", [*VIDCAP, "--help"], {"an empty Python": ([sys.executable, "-c", ""], None)})
     show_stage("a first run with DVC", run)
-    baselines = {
-        "`dvc repro` in that workspace": ([*DVC, "repro"], workspace),
-        "`dvc repro` of one empty stage": ([*DVC, "repro"], _empty_pipeline(options.scratch / "empty")),
-        "opening its MLflow store": ([sys.executable, "-c", _OPEN_STORE], workspace),
-    }
-    _versus("a rerun with nothing to do", run, baselines)
+    _versus("a rerun with nothing to do", run, {"`dvc repro` in that workspace": ([*DVC, "repro"], workspace)})
 
     clips = sorted((workspace / "demo" / "videos").iterdir())[:32]
     others = {}
@@ -50,10 +59,10 @@ def measure(options: Options) -> None:
         clips = [write_video(options.scratch / f"{at}.mp4", 320, 240, 450, at) for at in range(16)]
         others = {"5 s in full HD": (1920, 1080, 150), "10 minutes at 320x240": (320, 240, 18_000)}
     (model,) = workspace.glob("mlartifacts/*/artifacts/model")
-    load = [sys.executable, "-c", _LOAD, *model.rglob("*.safetensors")]
+    load = [sys.executable, "-c", _LOAD, *model.glob("artifacts/model/assets/*")]
     caption = [*VIDCAP, "caption", clips[0], "--workspace", workspace, "--model", "1"]
-    show_stage("vidcap caption, the first time", caption)
-    _versus("vidcap caption, one clip from cold", caption, {"importing torch and reading the weights": (load, None)})
+    _versus("vidcap caption, one clip from cold", caption, {"a plain script": (load, None)})
+    _versus("the same from its folder", [*caption[:-1], model], {"a plain script": (load, None)})
     _from_mlflow_server(model, caption, load, options.scratch)
 
     others = {name: write_video(options.scratch / f"{name}.mp4", *at, 0) for name, at in others.items()}
@@ -68,13 +77,6 @@ def _versus(work: str, ours: list, baselines: dict[str, tuple[list, Path | None]
     seconds, *theirs = fastest(*(partial(run_measured, command, cwd=cwd) for command, cwd in commands), repeats=5)
     for baseline, each in zip(baselines, theirs, strict=True):
         show(work, 1, "", seconds, baseline, each)
-
-
-def _empty_pipeline(folder: Path) -> Path:
-    folder.mkdir()
-    (folder / "dvc.yaml").write_text("stages: {nothing: {cmd: 'true'}}")
-    run_measured([*DVC, "init", "--no-scm"], cwd=folder)
-    return folder
 
 
 @contextmanager
@@ -107,7 +109,7 @@ def _from_mlflow_server(model: Path, caption: list, load: list, scratch: Path) -
         client.create_model_version("vidcap", f"{run.artifact_uri}/model", run.run_id)
         remote = ["env", f"MLFLOW_TRACKING_URI={url}", *caption]
         show_stage("the same with the model on an MLflow server, the first time", remote)
-        _versus("the same again", remote, {"importing torch and reading the weights": (load, None)})
+        _versus("the same again", remote, {"a plain script": (load, None)})
 
 
 def _api_and_server(workspace: Path, clips: list[Path], others: dict[str, Path]) -> None:

@@ -11,13 +11,14 @@ import torch
 from benchmarks.harness import Options, fastest, show
 from benchmarks.inputs import word_numbers
 from vidcap import hardware
-from vidcap.models.generator import Generator
-from vidcap.models.inputs import Clips
-from vidcap.models.objectives import Split, generator_task
-from vidcap.models.search import beam_search
-from vidcap.models.training import Trainer
+from vidcap.models.data import Clips, Split
+from vidcap.models.generators import Lstm
+from vidcap.models.generators.lstm.fitting import likelihood_task
+from vidcap.models.generators.lstm.network import LstmNetwork
+from vidcap.models.generators.lstm.search import beam_search
+from vidcap.models.training.trainer import Trainer
 from vidcap.models.vocabulary import Sentences
-from vidcap.recipes import settings
+from vidcap.settings.sections import Training
 
 SIZE, WIDTH, BATCH, BEAM, STEPS = 2048, 512, 100, 5, 20
 SPLIT = 2990
@@ -31,9 +32,9 @@ def measure(options: Options) -> None:
     split = Split(Clips({"x": list(features)}, [None] * count), sentences)
     on_device = torch.from_numpy(features[:, 0]).to(device)
 
-    def ours(depth: int) -> Generator:
-        design = settings.Generator(init=("x",), depth=depth, width=WIDTH)
-        return Generator(design, settings.Training(), {"x": (1, SIZE)}, [], words).to(device)
+    def ours(depth: int) -> LstmNetwork:
+        design = Lstm(init=("x",), depth=depth, width=WIDTH)
+        return LstmNetwork(design, Training(), {"x": (1, SIZE)}, [], words).to(device)
 
     def theirs(module: str, name: str, depth: int) -> torch.nn.Module:
         # The package's __init__ imports every model, some of which need libraries that are no longer kept.
@@ -48,9 +49,7 @@ def measure(options: Options) -> None:
     epochs = iter(range(100))  # each makes other batches
     for precision in ("auto", "float32"):
         model = ours(depth=2)
-        trainer = Trainer(
-            model, generator_task("", model, settings.Training(), split, split), settings.Training(), precision
-        )
+        trainer = Trainer(model, likelihood_task("", model, Training(), split, split), Training(), precision)
         works = [lambda trainer=trainer: trainer.epoch(0, next(epochs))]
         if options.peer:
             works.append(_peer_epoch(theirs("ShowTellModel", "ShowTellModel", 2), on_device, sentences))
@@ -83,9 +82,9 @@ def _peer_epoch(model: torch.nn.Module, features: torch.Tensor, sentences: Sente
             answers = torch.from_numpy(sentences.padded(batch)).to(features.device)
             before = torch.nn.functional.pad(answers[:, :-1], (1, 0))
             counted = (before > 0) | (answers > 0)
-            chances = model(features[batch], None, before).gather(2, answers[:, :, None])[:, :, 0]
+            log_probs = model(features[batch], None, before).gather(2, answers[:, :, None])[:, :, 0]
             optimizer.zero_grad()
-            (-(chances * counted).sum() / counted.sum()).backward()
+            (-(log_probs * counted).sum() / counted.sum()).backward()
             torch.nn.utils.clip_grad_value_(model.parameters(), 5)
             optimizer.step()
 

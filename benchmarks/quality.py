@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from vidcap.local.workspace import open_workspace, turn
+from vidcap.local.workspace import open_workspace, workspace_lock
 from vidcap.recipes.job import Job, make_job
 from vidcap.scoring import METRICS
 from vidcap.stages import wiring
-from vidcap.stages.layout import Layout
+from vidcap.stages.helpers.layout import Layout
 from vidcap.storage import read_json
 
 _PAPER = [  # its generator, training and evaluator, on the default recipe's features
@@ -66,7 +66,7 @@ def main() -> None:
         runs = []
         for seed in arguments.seeds:
             data = {"videos": arguments.videos, "captions": [arguments.captions]}
-            with turn(layout):
+            with workspace_lock(layout):
                 runs.append(score(make_job(**data, recipe=recipe, overrides=[*overrides, f"seed={seed}"]), layout))
 
         def mean(metric: str, splits: tuple = ("val", "test"), members: bool = False, runs: list = runs) -> str:

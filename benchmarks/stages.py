@@ -12,10 +12,10 @@ import yaml
 from benchmarks.harness import VIDCAP, Options, show_stage
 from benchmarks.inputs import write_captions
 from vidcap.data.captions import read_captions
-from vidcap.features.precomputed import save_arrays
+from vidcap.features.arrays import save_arrays
 from vidcap.recipes.job import Job, make_job
-from vidcap.recipes.schema import to_plain
-from vidcap.stages.wiring import STAGES
+from vidcap.settings.schema import to_plain
+from vidcap.stages.graph import STAGES
 
 SPLITS = {"train": 6513, "val": 497, "test": 2990}
 SIZES = {"dt": 5000, "gcnn": 2048}
@@ -30,7 +30,7 @@ def measure(options: Options) -> None:
     job = _msrvtt(options) if options.large else make_job(demo=True)
     (options.scratch / "params.yaml").write_text(yaml.safe_dump({"job": to_plain(job)}, sort_keys=False))
     items = {"extract": job.recipe.features, "generator": job.recipe.generators}
-    for stage in ("plan", *STAGES):
+    for stage in ("plan", *(stage.name for stage in STAGES)):
         for item in items.get(stage, [""]):
             show_stage(f"{stage} {item}".strip(), [*VIDCAP, "stage", stage, item], options.scratch)
 

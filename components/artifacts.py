@@ -5,7 +5,8 @@ from pathlib import Path
 
 from kfp import dsl
 
-from vidcap.storage import digest, file_hash, files_under, read_json, write_json
+from vidcap.stages.helpers.outputs import REPORT, REPORT_PAGE, RESULT, SCORES
+from vidcap.storage import digest, file_hash, files_under, write_json
 
 
 def show_folder(folder: Path, artifact: dsl.Artifact) -> None:
@@ -16,13 +17,13 @@ def show_folder(folder: Path, artifact: dsl.Artifact) -> None:
 
 
 def show_counts(folder: Path, metrics: dsl.Metrics) -> None:
-    report = read_json(folder / "report.json")
+    report = REPORT.load(folder / REPORT.name)
     counts = {"clips": report["clips"], "captions": report["captions"], "excluded": len(report["excluded"])}
     metrics.metadata.update(counts | {f"{split} clips": count for split, count in report["splits"].items()})
 
 
 def show_scores(folder: Path, metrics: dsl.Metrics) -> None:
-    for split, systems in read_json(folder / "scores.json").items():
+    for split, systems in SCORES.load(folder / SCORES.name).items():
         for system, scores in systems.items():
             for metric, value in scores.items():
                 if value is not None:
@@ -30,7 +31,7 @@ def show_scores(folder: Path, metrics: dsl.Metrics) -> None:
 
 
 def show_verdict(folder: Path, model: dsl.Model, page: dsl.HTML) -> None:
-    result = read_json(folder / "result.json")
+    result = RESULT.load(folder / RESULT.name)
     write_json(Path(model.path), result)
     model.metadata.update(run_id=result["run_id"], version=str(result["version"]), promoted=result["promoted"])
-    shutil.copyfile(folder / "report.html", page.path)
+    shutil.copyfile(folder / REPORT_PAGE.name, page.path)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from vidcap.errors import VidcapError, shown
 from vidcap.recipes.job import Job
-from vidcap.recipes.schema import from_plain, to_plain
-from vidcap.stages.layout import Layout
+from vidcap.settings.schema import from_plain, to_plain
+from vidcap.stages.helpers.layout import Layout
 from vidcap.storage import read_json, write_json
 
 VOLUME_VARIABLE = "VIDCAP_VOLUME"

@@ -8,8 +8,7 @@ from typing import Annotated, Any, Literal
 import yaml
 
 from vidcap.errors import VidcapError, nearest
-from vidcap.recipes.schema import Range, from_plain
-from vidcap.recipes.settings import Count, Natural
+from vidcap.settings.schema import Count, Natural, Range, from_plain
 
 _DEFAULTS = Path(__file__).with_name("defaults.yaml")
 _BYTES = re.compile(r"\d+(\.\d+)?[MGT]i?")

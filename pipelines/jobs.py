@@ -23,14 +23,17 @@ def make_cluster_job(cluster: Cluster, **options: Any) -> Job:
         remote=job.remote or f"s3://{cluster.bucket}/features",
     )
 
-    for feature in job.recipe.features.values():
-        refuse_secrets(getattr(feature, "weights", None))
+    for source in job.sources():
+        refuse_secrets(source)
 
     def checked(path: str) -> str:
         if is_url(path) or PurePosixPath(path).is_relative_to(cluster.mount):
             return path
         raise VidcapError(f"No pod can open {path}. Give an s3:// URL, or a path on the volume, under {cluster.mount}.")
 
+    for feature in job.recipe.features.values():
+        if not feature.NEEDS_VIDEO:
+            checked(next(iter(feature.sources().values())))
     if job.remote and "://" not in job.remote:
         checked(job.remote)
     return map_paths(job, checked)

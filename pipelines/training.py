@@ -1,4 +1,4 @@
-"""The graph of dvc.yaml as a Kubeflow pipeline, with extraction spread over shards."""
+"""The graph of the stages as a Kubeflow pipeline, with extraction spread over shards."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -11,6 +11,7 @@ from vidcap.components.launch import pack
 from vidcap.pipelines.cluster import Cluster
 from vidcap.pipelines.pods import configure
 from vidcap.recipes.job import Job
+from vidcap.stages.graph import STAGES
 
 
 def build_pipeline(cluster: Cluster, job: Job) -> Any:
@@ -33,21 +34,17 @@ def build_pipeline(cluster: Cluster, job: Job) -> Any:
         begin = step(lifecycle.begin, job=job, shards=shards, mlflow_url=cluster.mlflow_url)
         with dsl.ExitHandler(step(lifecycle.finish, job=job, keep_outputs=cluster.keep_outputs), name="stages"):
             fetch = step(stages.fetch, job=job)
-            plan = step(stages.plan, job=fetch.output)
-            validate = step(stages.validate, plan)
-            codebooks = step(stages.codebooks, validate)
-            with dsl.ParallelFor(begin.outputs["indices"], name="shards") as index:
-                shard = step(stages.shard, codebooks, index=index, count=shards)
-            with dsl.ParallelFor(begin.outputs["features"], name="features") as name:
-                extract = step(stages.extract, shard, name=name)
-            push = step(stages.push, extract)
-            corpus = step(stages.corpus, extract)
-            with dsl.ParallelFor(begin.outputs["generators"], name="generators") as name:
-                generator = step(stages.generator, corpus, name=name)
-            evaluator = step(stages.evaluator, corpus)
-            ensemble = step(stages.ensemble, generator, evaluator)
-            register = step(stages.register, ensemble, push)
-            step(stages.promote, register)
+            tasks = {"plan": step(stages.plan, job=fetch.output)}
+            for stage in STAGES:
+                component, upstream = getattr(stages, stage.name), [tasks[name] for name in stage.after]
+                if stage.name == "extract":  # the shards fill the per-clip cache, and the stage then only gathers
+                    with dsl.ParallelFor(begin.outputs["indices"], name="shards") as index:
+                        upstream = [step(stages.shard, *upstream, index=index, count=shards)]
+                if stage.for_each:
+                    with dsl.ParallelFor(begin.outputs[stage.for_each], name=stage.for_each) as name:
+                        tasks[stage.name] = step(component, *upstream, name=name)
+                else:
+                    tasks[stage.name] = step(component, *upstream)
 
     return pipeline
 

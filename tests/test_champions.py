@@ -53,7 +53,7 @@ def test_the_demo_never_stands_in_a_real_models_way(models, right, aliases):
 
 def test_a_real_champion_that_the_demo_once_replaced_is_the_one_to_beat(models):
     gate(models, range(30))
-    models.crown([1, add(models, OTHER, OTHER, data=SYNTHETIC)[0]])
+    models.set_champion([1, add(models, OTHER, OTHER, data=SYNTHETIC)[0]])
     assert gate(models, range(10))[1].verdict == "worse" and models.champion() == 1
 
 

@@ -6,8 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import load_file
 from support import invoke, invoke_json, write_video
@@ -17,14 +15,13 @@ from vidcap import hardware
 from vidcap.data.demo import render
 from vidcap.data.video import Clip, Fit, read_frames, sample_frames
 from vidcap.errors import ClipError, VidcapError
-from vidcap.features import cache, pyramid
-from vidcap.features.backbones.pooling import NonNegativeMaxPool
+from vidcap.features import cache
 from vidcap.features.backbones.weights import find_weights
 from vidcap.features.batching import Lane, run_batched
-from vidcap.features.embedding import backbone_of, embed_sentences
-from vidcap.features.extractor import VERSIONS, Extractor, passes, run_pass
-from vidcap.features.motion import over_frames
-from vidcap.recipes.settings import Frames, Pyramid, Segments, Trajectories
+from vidcap.features.extractor import Extractor
+from vidcap.features.kinds import Frames, Pyramid, Segments, Trajectories, pyramid
+from vidcap.features.kinds.network import backbone_of
+from vidcap.features.passes import passes, run_pass
 from vidcap.storage import file_hash
 
 RESNET, CLIP, XCLIP = "timm/resnet18.a1_in1k", "open_clip/ViT-B-32-quickgelu/openai", "microsoft/xclip-base-patch32"
@@ -85,7 +82,7 @@ def test_open_clip_features_and_sentences_are_open_clips_own(state, footage):
     settings, sentences = Frames(backbone=CLIP, frames=2), ["a red circle", "a dog " * 50, "one two three", "x"]
     expected = model.eval().encode_image(torch.stack([transform(picture) for picture in pictures(footage, 2)]))
     assert cosines(extract(settings, state, footage), expected).min() > 0.99
-    ours = embed_sentences(backbone_of(extractor(settings, state)).text(), sentences)
+    ours = backbone_of(extractor(settings, state)).text().embed(sentences)
     theirs = model.encode_text(open_clip.get_tokenizer("ViT-B-32-quickgelu")(sentences))
     assert cosines(ours, theirs).min() > 0.9999
 
@@ -136,16 +133,6 @@ def test_googlenet_loads_torchvisions_layout_and_one_pass_gives_every_pooling(st
     for pooling, levels in zip(pyramid.POOLINGS, expected, strict=True):
         assert ours[pooling].shape == (1, 2048)
         torch.testing.assert_close(torch.tensor(ours[pooling][0]), torch.cat(levels), rtol=1e-3, atol=1e-3)
-
-
-@given(st.sampled_from([(2, 2, 0), (3, 2, 0), (3, 1, 1)]), st.booleans(), st.integers(3, 9), st.integers(3, 9))
-def test_max_pooling_equals_torchs(googlenets, ceil, height, width):
-    size, stride, padding = googlenets
-    torch.manual_seed(0)
-    for dtype in (torch.float32, torch.bfloat16):
-        images = torch.randn(2, 3, height, width).to(dtype, memory_format=torch.channels_last).relu()
-        expected = nn.functional.max_pool2d(images, size, stride, padding, ceil_mode=ceil)
-        assert torch.equal(NonNegativeMaxPool(size, stride, padding, ceil)(images), expected)
 
 
 def c3d_layers():
@@ -215,13 +202,13 @@ def test_the_paper_recipe_names_all_its_missing_weights_before_any_work(tmp_path
 
 
 def test_a_change_of_values_needs_a_new_version(state, tmp_path):
-    """If these values change on purpose, raise the kind's number in VERSIONS, or stale cached features get used."""
+    """If these values change on purpose, raise the kind's VERSION, or stale cached features get used."""
     clip = Clip(write_video(tmp_path / "clip.gif", 24, "gif", first=21845))
     kinds = [Frames(backbone=RESNET, frames=2), Pyramid(backbone=RESNET, fps=0.4), Segments(backbone=XCLIP)]
     found = {}
     for settings in kinds:
         values = extract(settings, state, clip).ravel()
-        found[settings.kind, VERSIONS[settings.kind]] = (
+        found[settings.kind, settings.VERSION] = (
             np.linalg.norm(values),
             values @ np.cos(np.arange(len(values))),
         )
@@ -276,7 +263,9 @@ def test_a_feature_that_joins_a_pass_does_not_have_the_others_computed_again(sta
 def test_a_gpu_tracks_the_frames_that_a_cpus_worker_would(clip, tmp_path, monkeypatch):
     monkeypatch.setattr(hardware, "has_cuda", lambda: True)
     clips = [Clip(write_video(tmp_path / "chunks.mp4", 150)), Clip(tmp_path / "absent.mp4"), clip]
-    outcomes = list(over_frames(96, [(lambda frames, _: list(frames), each) for each in clips]))
+    outcomes = list(
+        Trajectories(short_side=96).over_frames([(lambda frames, device: list(frames), each) for each in clips])
+    )
     assert isinstance(outcomes[1], ClipError)
     for at in (0, 2):
         assert np.array_equal(outcomes[at], list(read_frames(clips[at], Fit(scale=96, shrink_only=True))))

@@ -7,25 +7,25 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.utils.rnn import pack_sequence
 
-from vidcap.models import lstm
-from vidcap.models.cross_entropy import IGNORED, cross_entropy
-from vidcap.models.dropout import Dropout
+from vidcap.ensemble.fluency import is_fluent
+from vidcap.ensemble.picker import consensus
+from vidcap.models.data import Clips
 from vidcap.models.evaluator import Evaluator
-from vidcap.models.fluency import is_fluent
-from vidcap.models.generator import Generator
-from vidcap.models.inputs import Clips, resampled
-from vidcap.models.picker import consensus
-from vidcap.models.search import beam_search, sample, shared_draws
+from vidcap.models.evaluator.network import EvaluatorNetwork
+from vidcap.models.generators import Lstm
+from vidcap.models.generators.lstm.network import Layer, LstmNetwork
+from vidcap.models.generators.lstm.search import beam_search, sample, shared_draws
+from vidcap.models.generators.lstm.word_match import WordMatch, text_encoder_fits
+from vidcap.models.inputs import resampled
 from vidcap.models.vocabulary import END, RARE
-from vidcap.models.word_match import WordMatch, text_encoder_fits
-from vidcap.recipes import settings
 from vidcap.scoring.cider import Idf
 from vidcap.scoring.ngrams import Ngrams
+from vidcap.settings.sections import Training
 
 DESIGNS = [
-    settings.Generator(init=("a",), persist=("b", "category"), depth=3, width=8),
-    settings.Generator(persist=("a",), width=8),
-    settings.Generator(init=("b",), match=("a",), depth=2, width=8),
+    Lstm(init=("a",), persist=("b", "category"), depth=3, width=8),
+    Lstm(persist=("a",), width=8),
+    Lstm(init=("b",), match=("a",), depth=2, width=8),
 ]
 
 
@@ -37,7 +37,7 @@ def random_clips(count, seed=0):
 
 def generator_for(design, clips, words=5, seed=0):
     torch.manual_seed(seed)
-    model = Generator(design, settings.Training(), clips.shapes(design.inputs, 3), ["x", "y"], words).eval()
+    model = LstmNetwork(design, Training(), clips.shapes(design.inputs, 3), ["x", "y"], words).eval()
     for matcher in model.matchers:
         matcher.vectors.normal_()
     model.output.weight.data *= 6  # so that the sentences' probabilities are far apart
@@ -101,38 +101,21 @@ def test_samples_follow_the_models_distribution():
 
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=5))
-def test_the_recurrence_and_its_gradient_equal_torchs_lstm(lengths):
+@torch.no_grad()
+def test_a_layer_equals_torchs_lstm(lengths):
     torch.manual_seed(0)
-    reference = torch.nn.LSTM(3, 4, bias=False).double()
-    packed = pack_sequence([torch.randn(length, 3).double() for length in sorted(lengths, reverse=True)])
+    reference, layer = torch.nn.LSTM(3, 4, bias=False), Layer(4)
+    packed = pack_sequence([torch.randn(length, 3) for length in sorted(lengths, reverse=True)])
     our_order = torch.arange(16).roll(4)  # torch has the output gate last
+    layer.recurrent.copy_(reference.weight_hh_l0[our_order])
     gates = packed.data @ reference.weight_ih_l0[our_order].T
-    ours, theirs = (
-        lstm.recur(gates, reference.weight_hh_l0[our_order], packed.batch_sizes.tolist()),
-        reference(packed)[0].data,
-    )
-    torch.testing.assert_close(ours, theirs)
-    pull = torch.randn_like(ours)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(out, list(reference.parameters()), pull) for out in (ours, theirs))
-    )
-
-
-@pytest.mark.parametrize(("words", "smoothing"), [(5, 0), (50_000, 0.1)])
-def test_the_loss_and_its_gradient_equal_torchs(words, smoothing):
-    torch.manual_seed(0)
-    logits, answers = torch.randn(7, words).double().requires_grad_(), torch.randint(words, (7,))
-    weights, answers[2] = torch.randn(7).double(), IGNORED
-    each = torch.nn.functional.cross_entropy(logits, answers, reduction="none", label_smoothing=smoothing)
-    ours, theirs = cross_entropy(logits, answers, weights, smoothing), (each * weights).sum() / 6
-    torch.testing.assert_close(ours, theirs)
-    torch.testing.assert_close(*(torch.autograd.grad(3 * loss, logits) for loss in (ours, theirs)), atol=1e-12, rtol=0)
+    torch.testing.assert_close(layer(gates, packed.batch_sizes.tolist()), reference(packed)[0].data)
 
 
 def test_layers_after_the_first_are_residual():
     clips = random_clips(1)
     deep = generator_for(DESIGNS[0], clips)
-    shallow = generator_for(settings.Generator(init=("a",), persist=("b", "category"), width=8), clips, seed=1)
+    shallow = generator_for(Lstm(init=("a",), persist=("b", "category"), width=8), clips, seed=1)
     shallow.load_state_dict(deep.state_dict(), strict=False)
     before = log_probabilities(deep, clips, [(2, 3, 4)])
     for parameter in deep.layers[1:].parameters():
@@ -142,7 +125,7 @@ def test_layers_after_the_first_are_residual():
 
 def test_the_evaluator_ignores_padding_and_takes_no_true_caption_as_a_negative():
     clips = random_clips(3)
-    model = Evaluator(settings.Evaluator(inputs=("a",)), clips.shapes(["a"], 1), [], 9).eval()
+    model = EvaluatorNetwork(Evaluator(inputs=("a",)), clips.shapes(["a"], 1), [], 9).eval()
     words = torch.tensor([[2, 0, 0], [3, 4, 5], [6, 7, 0]])
     torch.testing.assert_close(model.sentences(words)[0], model.sentences(words[:1, :1])[0])
     tensors = model.inputs.tensors(clips)
@@ -154,13 +137,6 @@ def test_the_evaluator_ignores_padding_and_takes_no_true_caption_as_a_negative()
 def test_resampling_keeps_the_mean(have, want):
     rows = np.random.default_rng(have).normal(size=(have, 3)).astype("f")
     assert resampled([rows], want)[0].mean(axis=0) == pytest.approx(rows.mean(axis=0), abs=1e-5)
-
-
-@pytest.mark.parametrize("share", [0.1, 0.5])
-def test_dropout_drops_its_share_and_keeps_the_mean(share):
-    torch.manual_seed(0)
-    dropped = Dropout(share)(torch.ones(301, 333))
-    assert ((dropped == 0).float().mean(), dropped.mean()) == pytest.approx((share, 1), abs=0.01)
 
 
 def test_consensus_picks_what_the_weighted_pool_agrees_on():

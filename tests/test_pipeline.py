@@ -18,7 +18,7 @@ from vidcap.errors import VidcapError
 from vidcap.features.table import FeatureTable
 from vidcap.recipes.job import make_job
 from vidcap.stages import wiring
-from vidcap.stages.layout import Layout
+from vidcap.stages.helpers.layout import Layout
 from vidcap.storage import files_under, folder_hash, read_json
 from vidcap.tracking.store import tracking_uri
 
@@ -85,7 +85,7 @@ def test_a_second_run_does_no_work_adds_no_version_and_is_fully_recorded(tiny_ru
     children = client.search_runs([run.info.experiment_id], f"tags.mlflow.parentRunId = '{again['run_id']}'")
     curves = {child.info.run_name: client.get_metric_history(child.info.run_id, "val_loss") for child in children}
     assert set(curves) == {"appearance", "motion", "evaluator"}
-    assert len(curves["motion"]) == len(output(tiny_run, "generator/motion/history.json")["epochs"])
+    assert len(curves["motion"]) == len(output(tiny_run, "generator/motion/log.json")["curves"]["val_loss"])
 
 
 def test_a_model_holds_no_path_of_the_machine_that_made_it(tiny_run):

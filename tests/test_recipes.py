@@ -7,10 +7,12 @@ import yaml
 from support import ROOT
 
 from vidcap.errors import VidcapError
+from vidcap.features.kinds import Precomputed
+from vidcap.local.dvc_file import dvc_yaml
 from vidcap.recipes.job import Job, make_job
 from vidcap.recipes.loading import BUILT_IN, load_recipe
-from vidcap.recipes.schema import flatten, from_plain, to_plain
-from vidcap.recipes.settings import Precomputed, Recipe
+from vidcap.recipes.recipe import Recipe
+from vidcap.settings.schema import flatten, from_plain, to_plain
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
@@ -21,6 +23,10 @@ def test_a_recipe_survives_the_trip_to_an_engine(name):
 
 def test_the_checkouts_params_are_the_demo():
     assert from_plain(Job, yaml.safe_load((ROOT / "params.yaml").read_text())["job"]) == make_job(demo=True)
+
+
+def test_the_checkouts_dvc_yaml_is_the_graph():
+    assert (ROOT / "dvc.yaml").read_text() == dvc_yaml(), "write it again: python -m vidcap.local.dvc_file > dvc.yaml"
 
 
 def test_set_changes_adds_and_removes():

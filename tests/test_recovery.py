@@ -18,11 +18,11 @@ import pytest
 from support import COMMAND, TINY, invoke_json, vidcap, wait_until
 
 from vidcap.errors import VidcapError
-from vidcap.local.workspace import open_workspace, turn
+from vidcap.local.workspace import open_workspace, workspace_lock
 from vidcap.memo import Memo
 from vidcap.recipes.job import make_job
 from vidcap.stages import wiring
-from vidcap.stages.layout import Layout
+from vidcap.stages.helpers.layout import Layout
 from vidcap.storage import FORMAT, MANIFEST, folder_hash, opened, publishing, write_json
 
 NO_JAVA = {"PATH": ""}
@@ -95,12 +95,12 @@ def test_a_full_disk_stops_the_run_with_its_cause_and_loses_nothing(tiny_run, tm
     for limit in (300_000, 5_000_000):  # past it a write fails, as on a full disk: in MLflow's store, then in the model
         limit_files = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (limit, limit))
         stopped = vidcap(*demo.arguments, check=False, env=os.environ | NO_JAVA, preexec_fn=limit_files)
-        assert stopped.returncode == 1 and "The disk is full" in json.loads(stopped.stdout)["error"]
+        assert stopped.returncode == 1 and "disk is full" in json.loads(stopped.stdout)["error"]
     demo.finish(tiny_run)
 
 
 def test_a_second_run_waits_its_turn(tmp_path):
-    with turn(open_workspace(tmp_path)):
+    with workspace_lock(open_workspace(tmp_path)):
         second = subprocess.Popen([*COMMAND, *Demo(tmp_path).arguments], stderr=subprocess.PIPE, text=True)
         assert "Another run is using" in second.stderr.readline()
         assert not (tmp_path / "params.yaml").exists()

@@ -21,7 +21,7 @@ from vidcap.tracking.locate import locate
 from vidcap.tracking.pairing import compare_with
 from vidcap.tracking.registry import Registry, registry
 from vidcap.tracking.runs import end_run, open_run
-from vidcap.tracking.store import connected, look_up_locally
+from vidcap.tracking.store import connected
 
 pytestmark = pytest.mark.usefixtures("no_java")
 
@@ -71,7 +71,7 @@ def test_clips_that_the_champion_trained_on_are_left_out(models):
     assert not promoted and (verdict.verdict, verdict.clips) == ("worse", 20)
     assert "was trained on 60 of the 80" in verdict.reasons[-1]
     _, verdict = promotion.gate(models, *add(models, range(40, 100), clips=range(40, 100)))
-    assert verdict.verdict == "inconclusive" and "No clip is left" in verdict.reasons[-1]
+    assert verdict.verdict == "inconclusive" and "No clip is left" in verdict.reasons[0]
 
 
 def test_a_champion_that_cannot_be_rescored_stays(models):
@@ -163,7 +163,7 @@ def test_of_two_runs_that_finish_at_once_the_better_ends_as_champion(server, tmp
             better_promoted, _ = pool.map(race, contenders)
         assert better_promoted
         assert models.aliases() == {"champion": contenders["better"][0], "challenger": contenders["worse"][0]}
-        assert models.line() == [1] * has_champion + [contenders["better"][0]]
+        assert models.champions() == [1] * has_champion + [contenders["better"][0]]
 
 
 def test_a_servers_model_is_downloaded_once_and_its_alias_is_looked_up_each_time(server, tmp_path, monkeypatch):
@@ -181,7 +181,7 @@ def test_a_servers_model_is_downloaded_once_and_its_alias_is_looked_up_each_time
 
         def register(text):
             upload(version := add(models, ())[0], text)
-            models.crown([version])
+            models.set_champion([version])
 
         register("first")
         assert champion() == ("first", 1)
@@ -247,25 +247,6 @@ def test_in_any_order_of_calls_the_best_wins_and_rollback_skips_those_it_outran(
     best, _ = contenders[max(rights)]
     assert promoted[max(rights)] and models.champion() == best != models.aliases().get("challenger")
     assert models.version(best).tags["verdict"] == "better"
-    line = models.line()
+    line = models.champions()
     assert line[0] == 1 and len(set(line)) == len(line)
     assert json.loads(models.version(best).tags["vidcap.claim"])["over"] == line[-2]
-
-
-def test_reading_the_registrys_tables_agrees_with_mlflow(models, monkeypatch):
-    def asked(reference):
-        version = models.resolve(reference)
-        return models.client.get_model_version_download_uri(models.name, str(version)), version
-
-    for _ in range(3):
-        add(models, ())
-    models.crown([2])
-    models.set_alias("challenger", 3)
-    for reference in ("champion", "challenger", "1", "3"):
-        assert look_up_locally(models.workspace, models.name, reference) == asked(reference)
-    models.client.delete_model_version(models.name, "3")
-    for name, reference in [("another", "1"), *((models.name, each) for each in ("challenger", "3", "4", "9" * 30))]:
-        assert look_up_locally(models.workspace, name, reference) is None
-    assert look_up_locally(models.workspace / "absent", models.name, "1") is None
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", "sqlite:///elsewhere.db")
-    assert look_up_locally(models.workspace, models.name, "champion") is None

@@ -13,10 +13,10 @@ from pycocoevalcap.rouge.rouge import Rouge
 from support import invoke, invoke_json, write_csv
 
 from benchmarks.gate import Simulation
-from vidcap.recipes.settings import Gate
 from vidcap.scoring.gate import judge, judge_first
 from vidcap.scoring.per_clip import References
 from vidcap.scoring.significance import bootstrap, p_value
+from vidcap.settings.sections import Gate
 
 SENTENCE = st.lists(st.sampled_from("abcde"), min_size=1, max_size=9)
 CLIP = st.tuples(st.lists(st.sampled_from("abcdef"), max_size=9), st.lists(SENTENCE, min_size=1, max_size=4))

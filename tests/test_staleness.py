@@ -15,10 +15,11 @@ from support import ROOT, SUBJECTS, array_data, invoke, invoke_json, vidcap
 import vidcap as package
 from vidcap import hardware, software
 from vidcap.features.extractor import Extractor
+from vidcap.features.kinds import Frames
 from vidcap.recipes.job import make_job
-from vidcap.recipes.settings import Frames
 from vidcap.stages import wiring
-from vidcap.stages.layout import Layout
+from vidcap.stages.helpers.layout import Layout
+from vidcap.stages.plan import Plan
 from vidcap.storage import file_hash, folder_hash, read_json
 from vidcap.tracking.store import tracking_uri
 
@@ -71,10 +72,10 @@ MODELS = {"subject", "both", "evaluator"}
     [
         ("gate.confidence=0.9", set()),
         ("pool.beam=2", {"ensemble"}),
-        ("generators.both.depth=1", {"corpus", "both", "ensemble"}),
-        ("training.rate=0.1", {"corpus", "subject", "both", "ensemble"}),
-        ("evaluator.maps=4", {"corpus", "evaluator", "ensemble"}),
-        ("seed=1", {"corpus", *MODELS, "ensemble"}),
+        ("generators.both.depth=1", {"both", "ensemble"}),
+        ("training.rate=0.1", {"subject", "both", "ensemble"}),
+        ("evaluator.maps=4", {"evaluator", "ensemble"}),
+        ("seed=1", {*MODELS, "ensemble"}),
         (lambda data: data.edit_caption("036,test,a dog", "036,test,one dog"), {"corpus", "ensemble"}),
         (lambda data: data.edit_caption("000,train,a dog", "000,train,the dog"), {"corpus", *MODELS, "ensemble"}),
     ],
@@ -99,8 +100,8 @@ def test_a_changed_clip_retrains_only_the_models_that_learnt_from_it(tmp_path, c
 @pytest.mark.parametrize(
     ("module", "expected"),
     [
-        ("models/lstm.py", {"corpus", *MODELS, "ensemble"}),
-        ("scoring/per_clip.py", {"corpus", *MODELS, "ensemble"}),  # self-critical training is judged by it
+        ("models/generators/lstm/network.py", {"subject", "both", "ensemble"}),
+        ("scoring/per_clip.py", {"subject", "both", "ensemble"}),  # self-critical training is judged by it
         ("scoring/coco.py", {"ensemble"}),
         ("cli/run.py", set()),
     ],
@@ -139,9 +140,10 @@ def test_a_version_stands_for_its_code_and_counts_only_while_its_files_exist(tmp
 
     copy = shutil.copytree(package.__path__[0], tmp_path / "vidcap", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.setattr(software, "PACKAGE", copy)
-    for module, version in (("cli/run.py", 2), ("models/search.py", 3)):
+    for module, version in (("cli/run.py", 2), ("models/generators/lstm/search.py", 3)):
         (copy / module).write_text((copy / module).read_text() + "# changed\n")
-        wiring.run_stage(layout := Layout.of_workspace(tmp_path / "ws"), "register")
+        wiring.start(Plan.read(layout := Layout.of_workspace(tmp_path / "ws")).job, layout, module)
+        wiring.run_stage(layout, "register")
         assert read_json(layout.output("register") / "registration.json")["version"] == version
 
 

@@ -8,11 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from mlflow import MlflowClient
-from support import ROOT, SUBJECTS, array_data, invoke_json
+from support import ROOT, SUBJECTS, array_data, invoke, invoke_json
 
 from vidcap import Captioner
+from vidcap.features import format1
+from vidcap.features.extractor import Extractor
+from vidcap.features.kinds import Frames
 from vidcap.features.table import FeatureTable
-from vidcap.recipes.settings import Gate
+from vidcap.memo import Memo
+from vidcap.settings.sections import Gate
 from vidcap.storage import FORMAT, folder_hash, read_json
 from vidcap.tracking.evaluation import Evaluation
 from vidcap.tracking.store import tracking_uri
@@ -70,3 +74,22 @@ def test_files_that_a_format_1_copy_wrote_into_its_original_are_brought_home(rel
     copy = shutil.copytree(released, tmp_path / "copy", ignore=shutil.ignore_patterns("mlartifacts"))
     invoke_json("models", "--workspace", copy)
     assert folder_hash(copy / "mlartifacts") == folder_hash(released / "mlartifacts")
+
+
+def test_format_1_features_are_extracted_again_only_where_the_frames_have_changed(released, tmp_path):
+    def extract(workspace, precision):
+        options = ["--recipe", "quick", "--set", f"precision={precision}", "--out", tmp_path / "out.npz"]
+        log = invoke("extract", tmp_path / "clips", "--feature", "resnet", *options, "--workspace", workspace).stderr
+        return log, dict(np.load(tmp_path / "out.npz"))
+
+    log, arrays = extract(released, "float32")
+    assert "extracting 1 clips; 2 are cached" in log  # the third is mirrored
+    _, fresh = extract(tmp_path / "fresh", "float32")
+    assert all(np.allclose(arrays[clip], fresh[clip], atol=1e-3) for clip in fresh)
+
+    # Under `auto`, format 1 gave both number types one key.
+    feature, cache = Frames(backbone="timm/resnet18.a1_in1k", frames=2), released / "state/features/v1"
+    extractor = Extractor(feature, feature.find_assets(tmp_path, "float32"), precision="float32")
+    as_auto, as_float32, *_ = format1.old_keys(extractor, Memo(tmp_path / "hashes"))
+    (cache / as_float32[:32]).rename(cache / as_auto[:32])
+    assert "extracting 3 clips; 0 are cached" in extract(released, "bfloat16")[0]

@@ -1,5 +1,4 @@
 from dataclasses import replace
-from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,16 +9,18 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from vidcap import hardware
 from vidcap.errors import VidcapError
-from vidcap.models import cuda_graphs, training
-from vidcap.models.cuda_graphs import rounded_up
+from vidcap.models.data import Split
 from vidcap.models.evaluator import Evaluator
-from vidcap.models.generator import Generator
-from vidcap.models.objectives import Split, evaluator_task, generator_task
-from vidcap.models.optimizer import Optimizer
-from vidcap.models.self_critical import self_critical_task
+from vidcap.models.evaluator.fitting import evaluator_task
+from vidcap.models.evaluator.network import EvaluatorNetwork
+from vidcap.models.generators.lstm.fitting import likelihood_task
+from vidcap.models.generators.lstm.network import LstmNetwork
+from vidcap.models.generators.lstm.self_critical import self_critical_task
+from vidcap.models.training import cuda_graphs
+from vidcap.models.training import trainer as training
+from vidcap.models.training.cuda_graphs import rounded_up
 from vidcap.models.vocabulary import RARE, Sentences
-from vidcap.recipes.settings import Evaluator as EvaluatorSettings
-from vidcap.recipes.settings import Training
+from vidcap.settings.sections import Training
 
 SETTINGS = Training(rate=0.01, batch=8, max_epochs=6, patience=6, frames=3, frame_jitter=1, feature_noise=0.1)
 
@@ -33,8 +34,8 @@ def split(seed):
 
 def train(checkpoint, settings=SETTINGS, wrap=lambda loss: loss, precision="auto"):
     torch.manual_seed(0)
-    model = Generator(DESIGNS[0], settings, split(0).clips.shapes(["a", "b"], 3), ["x", "y"], 5)
-    task = generator_task("test", model, settings, split(0), split(1))
+    model = LstmNetwork(DESIGNS[0], settings, split(0).clips.shapes(["a", "b"], 3), ["x", "y"], 5)
+    task = likelihood_task("test", model, settings, split(0), split(1))
     return training.train(
         model, replace(task, loss=wrap(task.loss), padded=None), settings, precision, 0, checkpoint
     ), model
@@ -72,7 +73,7 @@ def test_training_stops_early_and_keeps_the_best_epoch(tmp_path):
     best = training.best_epoch(history)
     assert len(history) == best + 3 < 200
     with torch.no_grad():
-        again = generator_task("test", model, settings, split(0), split(1)).validate(model)
+        again = likelihood_task("test", model, settings, split(0), split(1)).validate(model)
     assert again["val_loss"] == pytest.approx(history[best]["val_loss"]) != history[-1]["val_loss"]
 
 
@@ -105,45 +106,27 @@ def test_self_critical_training_raises_cider(tmp_path):
     assert history[-1]["val_loss"] < before - 0.5
 
 
-@pytest.mark.parametrize("decay", [0, 0.05])
-@pytest.mark.parametrize("name", ["rmsprop", "adamw"])
-def test_the_optimizers_equal_torchs(name, decay):
-    torch.manual_seed(0)
-    ours = [torch.randn(7, 19).to(hardware.device()), torch.randn(3).to(hardware.device())]
-    theirs = [tensor.clone() for tensor in ours]
-    optimizer = Optimizer(ours, Training(optimizer=name, rate=0.01, weight_decay=decay, gradient_clip=1))
-    kind = torch.optim.AdamW if name == "adamw" else partial(torch.optim.RMSprop, alpha=0.999)
-    reference = kind(theirs, 0.01, weight_decay=decay)
-    for _ in range(20):
-        gradients = [torch.randn_like(tensor) for tensor in ours]
-        for tensor, gradient in zip(theirs, gradients, strict=True):
-            tensor.grad = gradient.clamp(-1, 1)
-        optimizer.step(gradients)
-        reference.step()
-    torch.testing.assert_close(ours, theirs)
-
-
 def trainer_of(design, settings):
     """With sentences of up to three words, some of none, so that any batch is padded to one shape."""
     torch.manual_seed(0)
     random, clips = np.random.default_rng(0), random_clips(24)
     data = Split(clips, Sentences.of((n, random.integers(1, 9, n % 4).tolist() or empty(design)) for n in range(24)))
     shapes = clips.shapes(design.inputs, 3)
-    if isinstance(design, EvaluatorSettings):
-        model = Evaluator(replace(design, training=settings), shapes, [], 9)
+    if isinstance(design, Evaluator):
+        model = EvaluatorNetwork(replace(design, training=settings), shapes, [], 9)
         task = evaluator_task("test", model, data, data)
     else:
-        model = Generator(design, settings, shapes, ["x", "y"], 9)
-        task = generator_task("test", model, settings, data, data, [random.random((9, 4), "f") for _ in design.match])
+        model = LstmNetwork(design, settings, shapes, ["x", "y"], 9)
+        task = likelihood_task("test", model, settings, data, data, [random.random((9, 4), "f") for _ in design.match])
     return training.Trainer(model.train(), task, settings, "float32")
 
 
 def empty(design):
-    return [RARE] * isinstance(design, EvaluatorSettings)
+    return [RARE] * isinstance(design, Evaluator)
 
 
 STEADY = Training(dropout=0, category_dropout=0, label_smoothing=0.1, frames=3)
-EVERY_DESIGN = [*DESIGNS, EvaluatorSettings(inputs=("a",), word_size=4, maps=3)]
+EVERY_DESIGN = [*DESIGNS, Evaluator(inputs=("a",), word_size=4, maps=3)]
 
 
 @pytest.mark.parametrize("design", EVERY_DESIGN)
@@ -162,7 +145,7 @@ def test_the_graphs_of_several_shapes_replay_each_batch(monkeypatch):
 
     def capture(self, step, inputs):
         recorded, outputs = make_fx(lambda batch: step(batch))(inputs), step(inputs)
-        replay = torch.no_grad()(lambda: torch._foreach_copy_(outputs, recorded(inputs)))
+        replay = torch.no_grad()(lambda: list(map(torch.Tensor.copy_, outputs, recorded(inputs))))
         shapes.append(inputs["_words"].shape)
         return inputs, SimpleNamespace(replay=replay), outputs
 

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vidcap.data.video import read_frames
-from vidcap.features.extractor import VERSIONS
+from vidcap.features.kinds import Trajectories
 from vidcap.features.trajectories import DESCRIPTORS, KINDS, encode, export, fit_codebooks, sample, spec, track
 from vidcap.features.trajectories.backend import get_backend
 from vidcap.features.trajectories.engine import run
@@ -110,7 +110,7 @@ def test_results_change_only_with_the_version(clip, records):
     for kind in KINDS:
         found += [len(records[kind]) / 1000]
         found += [digest(records[kind][:, 10:][:, columns].mean(0)) for columns in DESCRIPTORS.values()]
-    assert found == pytest.approx(FINGERPRINTS[VERSIONS["trajectories"]], abs=2e-3)
+    assert found == pytest.approx(FINGERPRINTS[Trajectories.VERSION], abs=2e-3)
 
 
 def test_a_pan_gives_straight_tracks_that_idt_removes():

@@ -198,12 +198,14 @@ def test_everyday_files_get_a_caption_and_broken_ones_their_cause(everyday, tiny
     errors = {row["video"].rpartition("/")[2].partition(".")[0]: row["error"] for row in rows if "error" in row}
 
     names = sorted(path.name for path in everyday.iterdir())
+    videos = shutil.copytree(everyday, tmp_path / "videos")
+    write_video(videos / "other.mp4")  # the everyday files are copies of each other, so none can be held out
     captions = write_csv(
-        tmp_path / "c.csv", [(name, "val" if name == "vfr.mp4" else "train", "a test") for name in names]
+        tmp_path / "c.csv", [("other", "val", "a test"), *((name, "train", "a test") for name in names)]
     )
-    options = ["--videos", everyday, "--captions", captions, "--workspace", tmp_path / "ws"]
+    options = ["--videos", videos, "--captions", captions, "--workspace", tmp_path / "ws"]
     report = invoke_json("validate", *options, status=1)
-    assert (report["clips"], len(report["excluded"])) == (29, 7)
+    assert (report["clips"], len(report["excluded"])) == (30, 7)
     for found in (errors, {clip["id"].partition(".")[0]: clip["reason"] for clip in report["excluded"]}):
         assert found.keys() == causes.keys() and all(causes[name] in found[name] for name in causes)
 

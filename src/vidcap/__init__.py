@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from vidcap.captioner import Captioner
+    from vidcap.api import Captioner
 
 __all__ = ["Captioner"]
 
@@ -17,7 +17,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 def __getattr__(name: str) -> Any:
     if name == "Captioner":  # on demand, because it imports torch
-        from vidcap.captioner import Captioner
+        from vidcap.api import Captioner
 
         return Captioner
     raise AttributeError(f"module 'vidcap' has no attribute {name!r}")

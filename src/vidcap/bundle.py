@@ -1,13 +1,12 @@
 """A model folder: all that a captioner needs, and nothing of the machine that made it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from vidcap.features.backbones.weights import Assets
-from vidcap.features.extractor import Extractor
-from vidcap.recipes.schema import from_plain, to_plain
-from vidcap.recipes.settings import Recipe
+from vidcap.features.assets import Assets
+from vidcap.features.extractor import Extractor, Extractors
+from vidcap.recipes.recipe import Recipe
+from vidcap.settings.schema import from_plain, to_plain
 from vidcap.storage import link_or_copy, manifest_of, opened, read_json, write_json
 
 KIND = "model"
@@ -29,7 +28,7 @@ class Card:
     def write(self, folder: Path) -> None:
         write_json(folder / _CARD, to_plain(self))
 
-    def extractors(self, folder: Path) -> dict[str, Extractor]:
+    def extractors(self, folder: Path) -> Extractors:
         stored = manifest_of(folder)["format"]
         assets = {
             name: Assets(_assets_folder(folder, content), content, format=stored)
@@ -51,11 +50,11 @@ def _assets_folder(folder: Path, content_hash: str) -> Path:
     return folder / "assets" / content_hash[:32]
 
 
-def add_assets(folder: Path, extractors: Mapping[str, Extractor]) -> None:
+def add_assets(folder: Path, extractors: Extractors) -> None:
     """Complete a model folder with its weights and codebooks. Until then it is small enough to version."""
     for name, content in Card.read(folder).assets.items():
         source, target = extractors[name].assets, _assets_folder(folder, content)
         assert source and source.hash == content
         if not target.exists():
-            for file, path in extractors[name].files().items():
+            for file, path in extractors[name].settings.model_files(source).items():
                 link_or_copy(path, target / file)

@@ -2,28 +2,22 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from vidcap import hardware
 from vidcap.bundle import Card
 from vidcap.data.captions import category_name
 from vidcap.data.video import Clip
+from vidcap.ensemble.ensemble import Choice, Ensemble
 from vidcap.errors import ClipError, VidcapError, nearest
-from vidcap.features.extractor import Arrays, Extractor, passes, run_pass
-from vidcap.features.precomputed import as_rows
+from vidcap.features.arrays import as_rows
+from vidcap.features.extractor import Extractors
+from vidcap.features.passes import Arrays, passes, run_pass
+from vidcap.models.data import Clips
 from vidcap.models.vocabulary import Vocabulary
-from vidcap.recipes.job import DEFAULT_NAME
-from vidcap.recipes.settings import Precomputed
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from vidcap.models.ensemble import Choice
 
 Video = str | os.PathLike[str] | Clip
 
@@ -31,51 +25,26 @@ _CLIPS_AT_ONCE = {"cpu": 32, "cuda": 512}
 
 
 class Captioner:
-    def __init__(self, folder: Path, extractors: Mapping[str, Extractor] | None = None, version: int | None = None):
+    def __init__(self, folder: Path, extractors: Extractors | None = None, version: int | None = None):
         """Open a model folder. `extractors` stand in for those of one that does not yet hold its assets."""
-        from vidcap.models.ensemble import Ensemble
-
         self.version, folder = version, folder.absolute()
         self._card = card = Card.read(folder)
         self._extractors = {name: (extractors or card.extractors(folder))[name] for name in card.sizes}
-        self.precomputed = [name for name, item in self._extractors.items() if isinstance(item.settings, Precomputed)]
+        self.precomputed = [name for name, item in self._extractors.items() if not item.settings.NEEDS_VIDEO]
         self.needs_video = len(self.precomputed) < len(self._extractors)
         self.ensemble = Ensemble(folder, card.recipe, Vocabulary(card.words), card.max_words)
-
-    @classmethod
-    def load(
-        cls, model: str | int | Path = "champion", workspace: str | Path | None = None, name: str = DEFAULT_NAME
-    ) -> "Captioner":
-        """Load an alias or a version of a registered model, a `models:/` URI, or a model's folder."""
-        reference = model if isinstance(model, Path) else str(model)
-        # Imported by name, since it is above this module. It needs MLflow only for what is not a folder.
-        folder, version = import_module("vidcap.tracking.locate").locate(reference, workspace, name)
-        with ThreadPoolExecutor(1) as aside:  # while torch is imported, which is why this module puts that off
-            for extractor in Card.read(folder).extractors(folder.absolute()).values():
-                aside.submit(extractor.ready_a_worker)
-            return cls(folder, version=version)
+        self.categories = self.ensemble.categories
 
     def warm_up(self) -> None:
         """Load every network and compile every kernel now, and not on first use."""
-        from vidcap.features.embedding import warm_up_network
-
-        for name in (*self._card.recipe.members, "evaluator"):
-            self.ensemble.network(name)
         for extractor in self._extractors.values():
-            extractor.ready_a_worker()
-            if extractor.settings.kind != "trajectories" and extractor.assets:
-                warm_up_network(extractor)
-
-    @property
-    def categories(self) -> list[str]:
-        names = (*self._card.recipe.members, "evaluator")
-        return sorted({category for name in names for category in self.ensemble.network(name).inputs.categories})
+            extractor.settings.warm_up(extractor)
 
     def caption(
         self,
         videos: Video | Iterable[Video] = (),
         category: str | int | None = None,
-        features: Mapping[str, Sequence["ArrayLike"]] | None = None,
+        features: Mapping[str, Sequence[ArrayLike]] | None = None,
     ) -> list[str]:
         """One caption for each video. Raises ClipError for the first that cannot be read; `explain` goes on."""
         listed = [videos] if isinstance(videos, str | os.PathLike | Clip) else list(videos)
@@ -90,8 +59,8 @@ class Captioner:
         self,
         videos: Sequence[Video] = (),
         category: str | int | Sequence[str | int | None] | None = None,
-        features: Mapping[str, Sequence["ArrayLike"]] | None = None,
-    ) -> Iterator["Choice | ClipError"]:
+        features: Mapping[str, Sequence[ArrayLike]] | None = None,
+    ) -> Iterator[Choice | ClipError]:
         """For each clip, its candidates with their scores, or the reason why it has none.
 
         `features` gives each clip's array of every precomputed feature that the model was trained on.
@@ -127,11 +96,9 @@ class Captioner:
     def _explain(
         self,
         videos: Sequence[Video],
-        given: Mapping[str, Sequence["ArrayLike"]],
+        given: Mapping[str, Sequence[ArrayLike]],
         categories: Sequence[str | int | None],
-    ) -> Iterator["Choice | ClipError"]:
-        from vidcap.models.inputs import Clips
-
+    ) -> Iterator[Choice | ClipError]:
         arrays: dict[int, Arrays] = {}  # of the clips that are still good
         labels: dict[int, str | None] = {}
         errors: dict[int, ClipError] = {}
@@ -141,7 +108,7 @@ class Captioner:
                 arrays[index] = {name: self._rows(name, each[index]) for name, each in given.items()}
             except ClipError as error:
                 errors[index] = error
-        for group in passes({name: item for name, item in self._extractors.items() if name not in given}):
+        for group in passes(self._extractors):
             good = list(arrays)
             clips = [video if isinstance(video := videos[index], Clip) else Clip(Path(video)) for index in good]
             for at, outcome in run_pass(group, clips):
@@ -155,7 +122,7 @@ class Captioner:
         for index in range(len(categories)):
             yield errors[index] if index in errors else next(choices)
 
-    def _rows(self, name: str, array: "ArrayLike") -> np.ndarray:
+    def _rows(self, name: str, array: ArrayLike) -> np.ndarray:
         try:
             rows = as_rows(np.asarray(array))
         except ValueError as error:

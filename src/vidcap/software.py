@@ -14,15 +14,19 @@ PACKAGE = Path(__file__).parent
 
 
 def code_hash(*modules: str) -> str:
-    """A hash of these modules, such as "stages.train", and of all in the package that they import at any depth."""
+    return digest({name: file_hash(file) for name, file in imported_files(*modules).items()})
+
+
+def imported_files(*modules: str) -> dict[str, Path]:
+    """The source of these modules, and of all in the package that they import at any depth."""
     found: dict[str, Path] = {}
-    waiting = [f"vidcap.{module}" for module in modules]
+    waiting = list(modules)
     assert all(map(_file_of, waiting)), modules
     while waiting:
         if (name := waiting.pop()) not in found and (file := _file_of(name)):
             found[name] = file
             waiting += _imports(file, name if file.stem == "__init__" else name.rpartition(".")[0])
-    return digest({name: file_hash(file) for name, file in found.items()})
+    return found
 
 
 def _file_of(module: str) -> Path | None:

@@ -17,7 +17,6 @@ from vidcap.components.launch import pack
 from vidcap.pipelines.cluster import load_cluster
 from vidcap.pipelines.jobs import make_cluster_job
 from vidcap.pipelines.training import compile_pipeline
-from vidcap.stages.corpus import Corpus
 from vidcap.storage import files_under, read_json
 
 pytestmark = pytest.mark.filterwarnings("ignore:Task .* settings")
@@ -33,8 +32,8 @@ class LosingPods(Cluster):
 
     def ended_well(self, step, attempt, inputs, name, process):
         if (step, attempt) == ("generator", 1):
-            checkpoint = f"{Corpus(self.outputs / 'corpus').key(inputs['name'])}.safetensors"
-            while process.poll() is None and not any((self.volume / "state/checkpoints").rglob(checkpoint)):
+            checkpoints = self.volume / "state/checkpoints"
+            while process.poll() is None and not any(checkpoints.glob(f"{inputs['name']}-*.safetensors")):
                 time.sleep(0.2)
             subprocess.run(["podman", "kill", name])
         return process.wait() == 0 and not (step in ("generator", *REPEATED) and attempt == 1)

@@ -14,7 +14,6 @@ from vidcap.cli.output import Output, overwrite_option
 from vidcap.data.videos_folder import NameIndex, expand
 from vidcap.errors import ClipError, VidcapError, printable, unless_failed
 from vidcap.progress import reporting, say
-from vidcap.recipes.job import named_paths
 
 if TYPE_CHECKING:
     from vidcap.data.video import Clip
@@ -50,6 +49,8 @@ def caption(
     as_json: bool,
 ) -> None:
     """Caption videos. One that cannot be read gets an error in its row, and the exit status is then 1."""
+    from vidcap.recipes.job import named_paths
+
     if not videos and not features:
         raise click.UsageError("Give a video or a folder of videos.")
     if every and features:
@@ -60,7 +61,7 @@ def caption(
     rows = _rows(named, every)
     arrays = _arrays(rows, named, named_paths(features))
 
-    from vidcap.captioner import Captioner
+    from vidcap.api import Captioner
 
     captioner = Captioner.load(model, workspace, model_name)
     good = [(record, clip) for record, clip in rows if "error" not in record]
@@ -122,7 +123,7 @@ def _arrays(
 ) -> dict[str, list[Any]]:
     """Each good row's precomputed arrays. With no videos, the first feature's clips become the rows."""
     from vidcap.data.captions import clip_id
-    from vidcap.features.precomputed import PrecomputedArrays
+    from vidcap.features.arrays import PrecomputedArrays
 
     files = {name: PrecomputedArrays(Path(path)) for name, path in paths.items()}
     if not files:

@@ -10,7 +10,6 @@ from vidcap.cli.options import PATH, captions_option, data_options, emit, json_o
 from vidcap.cli.printing import print_table
 from vidcap.errors import VidcapError, printable
 from vidcap.progress import say
-from vidcap.recipes.job import make_job
 
 
 @click.command()
@@ -20,12 +19,11 @@ from vidcap.recipes.job import make_job
 def validate(workspace: Path, as_json: bool, **options: Any) -> None:
     """Check the captions and decode every video, as a run would, and list the clips that would be set aside."""
     from vidcap.local.workspace import open_workspace
+    from vidcap.recipes.job import make_job
     from vidcap.stages.validate import Findings, examine
-    from vidcap.stages.wiring import data_of
 
     try:
-        job, layout = make_job(**options), open_workspace(workspace)
-        report = examine(*data_of(job, layout), job.recipe, layout.state).report()
+        report = examine(make_job(**options), open_workspace(workspace)).report()
     except VidcapError as error:
         report = Findings(errors=[str(error)]).report()
     if as_json:

@@ -1,8 +1,8 @@
 """`vidcap extract`, `vidcap trajectories` and `vidcap restore`."""
 
 import sys
-from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -10,9 +10,9 @@ from vidcap.cli.options import PATH, emit, json_option, recipe_options, workspac
 from vidcap.cli.output import Output, overwrite_option
 from vidcap.errors import ClipError, VidcapError, nearest, printable
 from vidcap.progress import say
-from vidcap.recipes.loading import load_recipe
-from vidcap.recipes.settings import Recipe, Trajectories
-from vidcap.storage import read_json
+
+if TYPE_CHECKING:
+    from vidcap.recipes.recipe import Recipe
 
 
 @click.command()
@@ -35,7 +35,7 @@ def extract(
 ) -> None:
     """Write one feature of some videos, as arrays keyed by clip id. If any video fails, the exit status is 1."""
     from vidcap.local.workspace import open_workspace
-    from vidcap.stages.standalone import extract_to_file
+    from vidcap.stages.helpers.standalone import extract_to_file
 
     output, chosen = Output(out, "extract", overwrite), _recipe_with(feature, recipe, overrides)
     written, failed = extract_to_file(videos, chosen, feature, open_workspace(workspace), output.writing)
@@ -49,7 +49,9 @@ def extract(
     sys.exit(1 if failed else 0)
 
 
-def _recipe_with(feature: str, source: str | None, overrides: tuple[str, ...]) -> Recipe:
+def _recipe_with(feature: str, source: str | None, overrides: tuple[str, ...]) -> "Recipe":
+    from vidcap.recipes.loading import load_recipe
+
     known = {name: load_recipe(name).features for name in ([] if source else ["default", "paper", "quick"])}
     recipe = load_recipe(source or next((name for name in known if feature in known[name]), "default"), overrides)
     if feature not in recipe.features:
@@ -64,24 +66,19 @@ def _recipe_with(feature: str, source: str | None, overrides: tuple[str, ...]) -
 @click.option("--out", required=True, type=PATH, metavar="FILE.npy")
 @overwrite_option
 @click.option("--improved", is_flag=True, help="Cancel the camera's motion (idt).")
-@click.option(
-    "--short-side",
-    type=click.IntRange(32),
-    default=Trajectories.short_side,
-    show_default=True,
-    help="The working size.",
-)
+@click.option("--short-side", type=click.IntRange(32), help="The working size, if not that of a recipe's default.")
 @json_option
-def trajectories(video: Path, out: Path, overwrite: bool, improved: bool, short_side: int, as_json: bool) -> None:
+def trajectories(
+    video: Path, out: Path, overwrite: bool, improved: bool, short_side: int | None, as_json: bool
+) -> None:
     """Write a video's raw dense trajectories, as float32 of shape (n, 436)."""
     import numpy as np
 
     from vidcap.data.video import Clip
-    from vidcap.features.motion import export_records, over_frames
+    from vidcap.features.kinds import Trajectories
 
     output = Output(out, "trajectories", overwrite)
-    work = partial(export_records, Trajectories(improved=improved).variant)
-    (records,) = over_frames(short_side, [(work, Clip(video))])
+    records = Trajectories(improved=improved, short_side=short_side or Trajectories.short_side).export(Clip(video))
     if isinstance(records, ClipError):
         raise ClipError(f"{video}: {records}")
     with output.writing() as draft, draft.open("wb") as file:
@@ -99,18 +96,19 @@ def trajectories(video: Path, out: Path, overwrite: bool, improved: bool, short_
 @json_option
 def restore(run_id: str, remote: str | None, workspace: Path, as_json: bool) -> None:
     """Pull the exact features of a past run into the workspace. A run on those clips then extracts nothing."""
-    from vidcap.local.workspace import open_workspace, turn
+    from vidcap.local.workspace import open_workspace, workspace_lock
     from vidcap.stages import push
+    from vidcap.stages.helpers.outputs import POINTERS
     from vidcap.tracking.runs import run_artifact
 
-    with run_artifact(workspace, run_id, f"dvc/{push.POINTERS}") as file:
-        stored = read_json(file)
+    with run_artifact(workspace, run_id, f"dvc/{POINTERS.name}") as file:
+        stored = POINTERS.load(file)
     layout = open_workspace(workspace)
     own_cache = layout.workspace / ".dvc" / "cache"
     source = remote or stored["remote"] or (str(own_cache) if own_cache.is_dir() else None)
     if not source:
         raise VidcapError("That run pushed to no remote. Give the .dvc/cache folder of its workspace with --remote.")
-    with turn(layout):
+    with workspace_lock(layout):
         names = push.restore(
             stored["pointers"],
             source if "://" in source else str(Path(source).absolute()),

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from vidcap.recipes.job import DEFAULT_NAME
+from vidcap.settings.sections import DEFAULT_NAME
 from vidcap.storage import default_workspace
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -11,8 +11,8 @@ from vidcap.cli.options import emit, json_option, name_option, workspace_option
 from vidcap.cli.printing import figure, print_table
 from vidcap.errors import VidcapError, printable
 from vidcap.progress import say
-from vidcap.recipes.settings import ENSEMBLE
 from vidcap.scoring import METRICS
+from vidcap.settings.sections import ENSEMBLE
 from vidcap.tracking.registry import registry
 from vidcap.tracking.store import has_store
 

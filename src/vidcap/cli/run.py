@@ -10,13 +10,14 @@ import click
 from vidcap.cli.options import emit, job_options, json_option, workspace_option
 from vidcap.cli.printing import figure, print_table
 from vidcap.errors import VidcapError, printable
-from vidcap.recipes.job import DEFAULT_NAME, Job, make_job
-from vidcap.recipes.settings import ENSEMBLE
 from vidcap.scoring import METRICS
-from vidcap.storage import default_workspace, read_json
+from vidcap.settings.sections import DEFAULT_NAME, ENSEMBLE
+from vidcap.storage import default_workspace
 
 if TYPE_CHECKING:
-    from vidcap.stages.layout import Layout
+    from vidcap.recipes.job import Job
+    from vidcap.stages.helpers.layout import Layout
+    from vidcap.stages.helpers.outputs import Result
 
 
 @click.command()
@@ -27,6 +28,8 @@ def run(workspace: Path, as_json: bool, **options: Any) -> None:
     """Run the pipeline on this machine, from videos to a registered model. What is unchanged is skipped."""
     from vidcap.local import engine
     from vidcap.local.workspace import open_workspace
+    from vidcap.recipes.job import make_job
+    from vidcap.stages.helpers.outputs import REPORT_PAGE
 
     job = make_job(**options)
     for path in filter(None, [job.videos, *job.captions]):
@@ -42,22 +45,31 @@ def run(workspace: Path, as_json: bool, **options: Any) -> None:
     outcome = "the new champion" if result["promoted"] else f"not promoted ({verdict['verdict']})"
     headline = "" if verdict["against"] == result["version"] else f"Version {result['version']} is {outcome}. "
     click.echo("\n" + printable(headline + " ".join(verdict["reasons"])))
-    click.echo(f"Report: {layout.output('promote') / 'report.html'}\n\nNext:")
-    where = ["--workspace", str(workspace)] * (workspace != default_workspace())
-    model = ["--name", job.model_name] * (job.model_name != DEFAULT_NAME)
-    model += ["--model", str(result["version"])] * (result["champion"] != result["version"])
-    clips = [str(workspace / layout.demo.name / "unseen.mp4") if job.demo else "VIDEO"] * bool(job.demo or job.videos)
-    arrays = [part for option in options["features"] for part in ("--features", option.partition("=")[0] + "=PATH")]
-    click.echo("  " + shlex.join(["vidcap", "caption", *clips, *arrays, *model, *where]))
-    click.echo(
-        "  "
-        + shlex.join(["vidcap", "ui", *["--experiment", job.experiment] * (job.experiment != DEFAULT_NAME), *where])
-    )
+    click.echo(f"Report: {REPORT_PAGE.path(layout)}\n\nNext:")
+    for command in _next_commands(job, result, workspace):
+        click.echo("  " + shlex.join(command))
 
 
-def _print_scores(job: Job, layout: "Layout") -> None:
-    recipe, scores = job.recipe, read_json(layout.output("ensemble") / "scores.json")
-    perplexities = read_json(layout.output("ensemble") / "analysis.json")["perplexities"]
+def _next_commands(job: "Job", result: "Result", workspace: Path) -> list[list[str]]:
+    caption, ui = ["vidcap", "caption"], ["vidcap", "ui"]
+    if job.demo or job.videos:
+        caption.append(str(workspace / "demo" / "unseen.mp4") if job.demo else "VIDEO")
+    for name in (name for name, feature in job.recipe.features.items() if not feature.NEEDS_VIDEO):
+        caption += ["--features", f"{name}=PATH"]
+    if job.model_name != DEFAULT_NAME:
+        caption += ["--name", job.model_name]
+    if result["champion"] != result["version"]:
+        caption += ["--model", str(result["version"])]
+    if job.experiment != DEFAULT_NAME:
+        ui += ["--experiment", job.experiment]
+    where = [] if workspace == default_workspace() else ["--workspace", str(workspace)]
+    return [caption + where, ui + where]
+
+
+def _print_scores(job: "Job", layout: "Layout") -> None:
+    from vidcap.stages.helpers.outputs import ANALYSIS, SCORES
+
+    recipe, scores, perplexities = job.recipe, SCORES.read(layout), ANALYSIS.read(layout)["perplexities"]
     comparable = "val_with_category" if "val_with_category" in scores else "val"
     for split, systems in scores.items():
         rows = []
@@ -67,12 +79,11 @@ def _print_scores(job: Job, layout: "Layout") -> None:
             cells = [
                 figure(ours[key]) + (f" ({paper[key]:g})" if key in paper else "") for key in (*METRICS, "perplexity")
             ]
-            design = recipe.generators.get(name)
-            inputs = ["+".join(design.init), "+".join(design.persist), design.depth] if design else [""] * 3
-            rows.append([name, *inputs, *cells[:-1], cells[-1] if ours["perplexity"] else ""])
+            design = recipe.generators[name].describe() if name in recipe.generators else ""
+            rows.append([name, design, *cells[:-1], cells[-1] if ours["perplexity"] else ""])
         if rows:
             click.echo()
-            print_table([split, "init", "persist", "depth", *METRICS, "perplexity" * (split != "test")], rows)
+            print_table([split, "design", *METRICS, "" if split == "test" else "perplexity"], rows)
     if recipe.published:
         click.echo("In brackets: the paper's figures, on the validation set of the full MSR-VTT.")
     if job.demo:

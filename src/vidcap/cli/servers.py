@@ -80,7 +80,7 @@ def serve(model: str, host: str, port: int, max_upload_mib: float | None, model_
     """Caption videos over HTTP: POST their bytes to /caption. The version is fixed when the server starts."""
     import uvicorn
 
-    from vidcap.captioner import Captioner
+    from vidcap.api import Captioner
     from vidcap.serving.app import STOP_SECONDS, create_app
     from vidcap.uploads import max_upload_bytes
 

@@ -1,8 +1,10 @@
 """From a decoded frame to the RGB picture that a player shows: deinterlaced, scaled, in SDR and upright."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from fractions import Fraction
+from pathlib import Path
 
 import av
 import numpy as np
@@ -11,6 +13,7 @@ from av.sidedata.sidedata import Type
 from av.video.reformatter import Colorspace, VideoReformatter
 
 from vidcap.data import colour, limits
+from vidcap.data.container import Container
 from vidcap.errors import ClipError
 
 Size = Callable[[int, int], tuple[int, int]]  # from the width and height as shown
@@ -36,6 +39,22 @@ class Orientation:
 
     def apply(self, pixels: np.ndarray) -> np.ndarray:
         return (pixels.swapaxes(0, 1) if self.transposed else pixels)[:: self.down, :: self.right]
+
+
+def is_shown_as_stored(path: Path) -> bool:
+    """Whether a video's first frame needs no more than turning and scaling."""
+    with closing(Container(path)) as container:
+        try:
+            frame = next(frame for packet in container.packets() for frame in container.stream.decode(packet))
+        except (av.FFmpegError, StopIteration):
+            return False
+    turn = Orientation.of(frame)
+    return not (
+        (turn.right == turn.down) == turn.transposed  # a mirror image
+        or frame.interlaced_frame
+        or colour.needs_mapping(frame.color_trc, frame.color_primaries)
+        or colour.is_untagged_hd(frame.colorspace, frame.width, frame.height)
+    )
 
 
 def check_matrix(frame: av.VideoFrame) -> None:

@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from heapq import merge
-from importlib import import_module
 from itertools import chain, count, repeat, takewhile, tee
 from pathlib import Path
 from typing import Protocol
@@ -73,11 +72,8 @@ class Sampling:
         return takewhile(lambda offset: offset < seconds, ((index + 0.5) / self.fps for index in count()))
 
 
-class Picture(Protocol):
-    """A decoded frame, whose costly conversion to RGB waits until it is wanted."""
-
-    def __call__(self, lane: int, /) -> np.ndarray:
-        """In one of the sizes that the reader was opened for."""
+# A decoded frame. Its costly conversion to RGB waits until it is called, with the index of one of the reader's sizes.
+Picture = Callable[[int], np.ndarray]
 
 
 class Reader(Protocol):
@@ -101,11 +97,6 @@ def _open(clip: Clip, *fits: Fit) -> "closing[Reader]":
     from vidcap.data.pyav_reader import PyAVReader
 
     return closing(PyAVReader(clip.path, *(fit.size for fit in fits)))
-
-
-def import_decoder(_: None) -> None:
-    """A task for a worker that has none yet."""
-    import_module("vidcap.data.pyav_reader")
 
 
 def duration(clip: Clip) -> float:

@@ -130,7 +130,7 @@ class _Worker:
 _idle: SimpleQueue[_Worker] = SimpleQueue()  # kept between calls, which spares a server their start-up
 
 
-def _hire() -> _Worker:
+def _acquire_worker() -> _Worker:
     with suppress(Empty):
         while (worker := _idle.get_nowait()).process.poll() is not None:
             worker.stop()
@@ -175,7 +175,7 @@ class _Stream:
         self._put(("end", outcome))
 
     def _converse(self, function: Callable[[Any], Any], task: Any) -> Exception | None:
-        worker: _Worker | None = _hire()
+        worker: _Worker | None = _acquire_worker()
         assert worker
         try:
             worker.pipe.send((function, task))

@@ -7,7 +7,9 @@ import numpy as np
 
 from vidcap.data.video import Clip
 from vidcap.errors import ClipError, TransientError, VidcapError
-from vidcap.features.extractor import Extractor, run_pass
+from vidcap.features import format1
+from vidcap.features.extractor import Extractor, Extractors, Feature
+from vidcap.features.passes import run_pass
 from vidcap.memo import HASHES, Memo
 from vidcap.progress import reporting, say
 from vidcap.storage import replacing
@@ -31,8 +33,10 @@ class ClipCache:
         with replacing(self._path(key, clip_hash)) as draft:
             np.save(draft, array)
 
-    def fill(self, group: Mapping[str, Extractor], clips: Mapping[str, Path]) -> dict[str, ClipError]:
+    def fill(self, group: Extractors, clips: Mapping[str, Path]) -> dict[str, ClipError]:
         """Compute those of one pass's features that the clips, given by hash, lack. Returns why some failed."""
+        for extractor in group.values():
+            self._adopt_format1(extractor, clips)
         lacking: dict[tuple[str, ...], list[str]] = {}
         for clip in clips:
             if names := tuple(name for name, item in group.items() if not self.has(item.key, clip)):
@@ -44,9 +48,14 @@ class ClipCache:
             failed |= self._compute({name: group[name] for name in names}, pending, clips)
         return failed
 
-    def _compute(
-        self, group: Mapping[str, Extractor], pending: list[str], clips: Mapping[str, Path]
-    ) -> dict[str, ClipError]:
+    def _adopt_format1(self, extractor: Extractor[Feature], clips: Mapping[str, Path]) -> None:
+        for key in format1.old_keys(extractor, Memo(self._state / HASHES)):
+            if (self._root / key[:32]).is_dir():
+                lacking = (clip for clip in clips if self.has(key, clip) and not self.has(extractor.key, clip))
+                for clip in format1.still_right(extractor, {at: (clips[at], self._path(key, at)) for at in lacking}):
+                    self.put(extractor.key, clip, self.get(key, clip))
+
+    def _compute(self, group: Extractors, pending: list[str], clips: Mapping[str, Path]) -> dict[str, ClipError]:
         failed, hashes = {}, Memo(self._state / HASHES)
         with reporting(" + ".join(group), len(pending), "clip") as progress:
             for index, outcome in run_pass(group, [Clip(clips[clip]) for clip in pending]):

@@ -7,22 +7,23 @@ import subprocess
 import sys
 import uuid
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from vidcap.errors import VidcapError, without_secrets
 from vidcap.features.backbones.weights import download
+from vidcap.local.dvc_file import dvc_yaml
 from vidcap.local.stage import FAILURE_FILE, LAUNCH
-from vidcap.local.workspace import turn
+from vidcap.local.workspace import workspace_lock
 from vidcap.processes import child
 from vidcap.progress import say
 from vidcap.recipes.job import Job
-from vidcap.recipes.schema import to_plain
-from vidcap.stages.dvc_settings import own_settings
-from vidcap.stages.layout import Layout
+from vidcap.settings.schema import to_plain
+from vidcap.stages.graph import STAGES
+from vidcap.stages.helpers.dvc_settings import own_settings
+from vidcap.stages.helpers.layout import Layout
+from vidcap.stages.helpers.outputs import RESULT, Result
 from vidcap.stages.push import check_remote
 from vidcap.stages.wiring import run_stage
 from vidcap.storage import read_json, replacing, write_json
@@ -31,18 +32,18 @@ from vidcap.tracking.runs import end_run
 from vidcap.tracking.store import Unreachable, named_uri
 
 _NEARLY_FULL_BYTES = 64 * 2**20
-# The stages after these run every time and need MLflow, which this process has already imported.
-_DVC_TARGETS, _LAST_STAGES = ("push", "ensemble"), ("register", "promote")
+# These run every time, in this process, so that a failure of MLflow is reported once and can end its run.
+_LAST_STAGES = ("register", "promote")
+_DVC_TARGETS = next(stage.after for stage in STAGES if stage.name == _LAST_STAGES[0])
 _DVC_FILES = {
     ".dvc/config": "[core]\n    no_scm = true\n    check_update = false\n",
     ".dvcignore": "/*/\n!/outputs/\n.draft-*\n",
 }
 
 
-def run(job: Job, layout: Layout) -> dict[str, Any]:
-    """Returns the `promote` stage's result."""
+def run(job: Job, layout: Layout) -> Result:
     launch, current = uuid.uuid4().hex, layout.state / "running.json"
-    with turn(layout) as lock:
+    with workspace_lock(layout) as lock:
         _begin(job, layout, launch, read_json(current) if current.exists() else None)
         try:
             check_remote(job.remote, layout.state)
@@ -57,8 +58,7 @@ def run(job: Job, layout: Layout) -> dict[str, Any]:
                 end_run(layout.workspace, job.experiment, launch, "FAILED", str(error))
             raise
         current.unlink()
-        result: dict[str, Any] = read_json(layout.output("promote") / "result.json")
-        return result
+        return RESULT.read(layout)
 
 
 def _begin(job: Job, layout: Layout, launch: str, unfinished: list[str] | None) -> None:
@@ -73,11 +73,7 @@ def _begin(job: Job, layout: Layout, launch: str, unfinished: list[str] | None) 
 
 def _with_signed_weights_downloaded(job: Job, layout: Layout) -> Job:
     """A URL's query may be a secret, so the stored job names the download instead."""
-    features: dict[str, Any] = dict(job.recipe.features)
-    for name, feature in features.items():
-        if (url := getattr(feature, "weights", None)) and without_secrets(url) != url:
-            features[name] = replace(feature, weights=str(download(url, layout.state)))
-    return replace(job, recipe=replace(job.recipe, features=features))
+    return job.with_sources(lambda url: url if without_secrets(url) == url else str(download(url, layout.state)))
 
 
 def _failure_file(layout: Layout) -> Path:
@@ -89,7 +85,7 @@ def _prepare(job: Job, layout: Layout) -> None:
     # -P keeps the workspace's own folders from shadowing modules.
     params = {"launcher": f"{shlex.quote(sys.executable)} -P -m vidcap", "job": to_plain(job)}
     files = {
-        "dvc.yaml": Path(__file__).with_name("dvc.yaml").read_text(),
+        "dvc.yaml": dvc_yaml(),
         "params.yaml": yaml.safe_dump(params, sort_keys=False),
         **{name: text for name, text in _DVC_FILES.items() if not (layout.workspace / name).exists()},
     }

@@ -7,8 +7,8 @@ from pathlib import Path
 import yaml
 
 from vidcap.recipes.job import Job
-from vidcap.recipes.schema import from_plain
-from vidcap.stages.layout import Layout
+from vidcap.settings.schema import from_plain
+from vidcap.stages.helpers.layout import Layout
 
 # Variables through which `vidcap run` speaks to its stages. A bare `dvc repro` sets neither.
 LAUNCH, FAILURE_FILE = "VIDCAP_LAUNCH", "VIDCAP_FAILURE_FILE"

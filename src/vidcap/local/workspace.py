@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vidcap.errors import VidcapError
 from vidcap.progress import say
-from vidcap.stages.layout import Layout
+from vidcap.stages.helpers.layout import Layout
 from vidcap.storage import FORMAT, MANIFEST, manifest_of, opened, write_json
 
 _OWN = ("outputs", "state", "demo", "dvc.yaml", "dvc.lock", "params.yaml", ".dvc", ".dvcignore", MANIFEST)
@@ -30,8 +30,8 @@ def open_workspace(folder: Path) -> Layout:
 
 
 @contextmanager
-def turn(layout: Layout) -> Iterator[int]:
-    """Wait until no other run writes this workspace's outputs. A child that inherits the descriptor holds the turn."""
+def workspace_lock(layout: Layout) -> Iterator[int]:
+    """Wait until no other run writes this workspace's outputs. A child that inherits the descriptor holds the lock."""
     with (layout.workspace / ".run.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)

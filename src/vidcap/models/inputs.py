@@ -1,34 +1,14 @@
 """Clips' features as a model reads them: resampled to a fixed number of rows, normalised, and disturbed in training."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vidcap.recipes.settings import CATEGORY, Training
-
-Shapes = dict[str, tuple[int, int]]  # feature -> (rows, size)
-
-
-@dataclass(frozen=True)
-class Clips:
-    """Features as extracted. Any clip may lack a category."""
-
-    features: Mapping[str, Sequence[np.ndarray]]
-    categories: Sequence[str | None]
-
-    def __len__(self) -> int:
-        return len(self.categories)
-
-    def __getitem__(self, part: slice) -> "Clips":
-        return Clips({name: arrays[part] for name, arrays in self.features.items()}, self.categories[part])
-
-    def shapes(self, names: Sequence[str], max_rows: int) -> Shapes:
-        arrays = {name: self.features[name] for name in names if name != CATEGORY}
-        return {name: (min(max_rows, max(map(len, each))), each[0].shape[1]) for name, each in arrays.items()}
+from vidcap.models.data import Clips, Shapes
+from vidcap.settings.sections import CATEGORY, Training
 
 
 @lru_cache(maxsize=1024)
@@ -114,3 +94,12 @@ def joined(means: Mapping[str, Tensor], names: Sequence[str]) -> Tensor:
 def select(tensors: Mapping[str, Tensor], indices: np.ndarray, device: torch.device) -> dict[str, Tensor]:
     chosen = torch.from_numpy(indices)
     return {name: tensor.index_select(0, chosen).to(device, non_blocking=True) for name, tensor in tensors.items()}
+
+
+def direction(rows: Tensor) -> Tensor:
+    """(..., rows, size) -> (..., size): the unit vector along the mean of the rows' unit vectors."""
+    return nn.functional.normalize(nn.functional.normalize(rows, dim=-1).mean(dim=-2), dim=-1)
+
+
+def directions(arrays: Sequence[np.ndarray]) -> Tensor:
+    return torch.stack([direction(torch.tensor(array)) for array in arrays])

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 END = 0  # also starts a sentence, and pads one
-RARE = 1  # stands for a rare word in training, and is never said
+RARE = 1  # stands for a rare word in training, and is never generated
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ class Sentences:
     def padded(self, indices: np.ndarray) -> np.ndarray:
         """(sentences, longest + 1), each followed by at least one END."""
         lengths = self.lengths[indices]
-        places = np.arange(lengths.max() + 1)
-        inside = places < lengths[:, None]
+        positions = np.arange(lengths.max() + 1)
+        inside = positions < lengths[:, None]
         table = np.full(inside.shape, END, np.int64)
-        table[inside] = self.tokens[(self._starts[indices, None] + places)[inside]]
+        table[inside] = self.tokens[(self._starts[indices, None] + positions)[inside]]
         return table

@@ -1,15 +1,15 @@
 """All that one pipeline run is told: its data, its recipe, and where its results go."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 
 from vidcap.errors import VidcapError, without_secrets
 from vidcap.recipes.loading import load_recipe
-from vidcap.recipes.settings import Recipe
-
-DEFAULT_NAME = "vidcap"
+from vidcap.recipes.recipe import Recipe
+from vidcap.settings.sections import DEFAULT_NAME
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,11 +25,20 @@ class Job:
     def __post_init__(self) -> None:
         if not self.model_name.strip() or set(self.model_name) & set("/:"):
             raise VidcapError(f"MLflow does not take '{self.model_name}' for --name. Give a name without / or :.")
-        features = list(self.recipe.features.values())
-        for url in (self.remote, self.videos, *self.captions, *(getattr(item, "path", None) for item in features)):
+        for url in (self.remote, self.videos, *self.captions):
             refuse_secrets(url)
-        for url in filter(None, (getattr(feature, "weights", None) for feature in features)):
-            refuse_secrets(url.partition("?")[0])  # a local run downloads a signed URL before it stores the job
+        for source in self.sources():  # a local run downloads a signed URL before it stores the job
+            refuse_secrets(source.partition("?")[0] if source.startswith("http") else source)
+
+    def sources(self) -> list[str]:
+        """Where the features' files come from."""
+        return [source for feature in self.recipe.features.values() for source in feature.sources().values()]
+
+    def with_sources(self, change: Callable[[str], str]) -> "Job":
+        features: dict[str, Any] = dict(self.recipe.features)
+        for name, feature in features.items():
+            features[name] = replace(feature, **{key: change(source) for key, source in feature.sources().items()})
+        return replace(self, recipe=replace(self.recipe, features=features))
 
 
 def refuse_secrets(url: str | None) -> None:

@@ -8,12 +8,15 @@ from typing import Any
 import yaml
 
 from vidcap.errors import VidcapError, nearest
+from vidcap.features.extractor import Feature
+from vidcap.features.kinds import Precomputed
+from vidcap.models.generators.base import Generator
 from vidcap.progress import say
-from vidcap.recipes.schema import from_plain
-from vidcap.recipes.settings import CATEGORY, Feature, Frames, Generator, Precomputed, Recipe
+from vidcap.recipes.recipe import Recipe
+from vidcap.settings.schema import from_plain
+from vidcap.settings.sections import CATEGORY
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
-_PATH_KEYS = ("path", "weights", "codebooks")
 
 
 def load_recipe(
@@ -23,8 +26,8 @@ def load_recipe(
     plain = _read(source)
     for name, path in (precomputed or {}).items():
         replaced = plain.setdefault("features", {}).get(name, {})
-        text_encoder = {key: replaced[key] for key in ("backbone", "weights") if key in replaced}
-        plain["features"][name] = {"kind": "precomputed", "path": str(Path(path).absolute()), **text_encoder}
+        text_encoder = {key: replaced[key] for key in ("backbone", "weights", "revision") if key in replaced}
+        plain["features"][name] = {"kind": Precomputed.kind, "path": str(Path(path).absolute()), **text_encoder}
     for override in overrides:
         _override(plain, override)
     _anchor_paths(plain, Path.cwd())
@@ -63,21 +66,22 @@ def _parse(text: str | bytes, where: str) -> Any:
 
 
 def _merge(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """`changes` laid over `base`. A null removes a key, and a feature of another kind starts afresh."""
+    """`changes` laid over `base`. A null removes a key, and an entry of another kind starts afresh."""
     merged = dict(base)
     for key, value in changes.items():
         old = merged.get(key)
         if value is None and key in merged:
             del merged[key]
-        elif isinstance(value, dict) and isinstance(old, dict) and value.get("kind") in (None, _kind(old)):
+        elif isinstance(value, dict) and isinstance(old, dict) and value.get("kind") in _kinds(old):
             merged[key] = _merge(old, value)
         else:
             merged[key] = value
     return merged
 
 
-def _kind(feature: dict[str, Any]) -> Any:
-    return feature.get("kind", Frames.kind)
+def _kinds(entry: dict[str, Any]) -> tuple[Any, ...]:
+    """The values of `kind` that leave a feature or generator what it is."""
+    return (None, entry["kind"]) if "kind" in entry else (None, Feature.kind, Generator.kind)
 
 
 def _override(plain: dict[str, Any], override: str) -> None:
@@ -95,20 +99,20 @@ def _override(plain: dict[str, Any], override: str) -> None:
 def _anchor_paths(plain: dict[str, Any], folder: Path) -> None:
     """Make relative paths absolute, since stages run elsewhere. URLs and run ids name no file here, and stay."""
     features = plain.get("features")
+    keys = {key for kind in Feature.kinds.values() for key in kind.SOURCES} - {"revision"}
     for feature in features.values() if isinstance(features, dict) else ():
-        for key in _PATH_KEYS if isinstance(feature, dict) else ():
+        for key in keys if isinstance(feature, dict) else ():
             if isinstance(value := feature.get(key), str) and (folder / Path(value).expanduser()).exists():
                 feature[key] = str(folder / Path(value).expanduser())
 
 
 def _read_features(recipe: Recipe) -> list[str]:
-    read = {name for generator in recipe.generators.values() for name in generator.inputs}
-    return [name for name in recipe.features if name in {*read, *recipe.evaluator.inputs}]
+    return [name for name in recipe.features if any(name in recipe.inputs_of(each) for each in recipe.networks)]
 
 
 def _without_extraction(recipe: Recipe) -> Recipe:
     """Leave out the features that need videos. An input that loses all of its features takes the given ones."""
-    given: dict[str, Feature] = {name: item for name, item in recipe.features.items() if isinstance(item, Precomputed)}
+    given = {name: item for name, item in recipe.features.items() if not item.NEEDS_VIDEO}
     if not given:
         raise VidcapError("Give --videos DIR, or precomputed arrays with --features NAME=PATH, or try --demo.")
     if lost := [name for name in recipe.features if name not in given]:
@@ -119,8 +123,10 @@ def _without_extraction(recipe: Recipe) -> Recipe:
         return left if left == names or set(left) - {CATEGORY} else (*given, *left)
 
     def moved(item: Generator) -> Generator:
-        match = tuple(name for name in item.match if name in given)  # another feature has no such text encoder
-        return replace(item, init=kept(item.init), persist=kept(item.persist), match=match)
+        changes: dict[str, Any] = {key: kept(getattr(item, key)) for key in item.INPUTS}
+        # The given features have no text encoder in place of a lost one.
+        changes |= {key: tuple(name for name in getattr(item, key) if name in given) for key in item.TEXT_INPUTS}
+        return replace(item, **changes)
 
     generators = {name: moved(item) for name, item in recipe.generators.items()}
     evaluator = replace(recipe.evaluator, inputs=kept(recipe.evaluator.inputs))

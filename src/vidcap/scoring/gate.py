@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from vidcap.recipes.settings import Gate
 from vidcap.scoring.meteor import Meteor
 from vidcap.scoring.per_clip import References
 from vidcap.scoring.significance import Estimate, bootstrap, p_value
+from vidcap.settings.sections import Gate
 
 _FINE_ENOUGH = 0.03  # half the width of the CIDEr interval
 

@@ -34,9 +34,12 @@ def _java_failure(output: str) -> VidcapError:
 class Meteor:
     """One JVM for any number of scores. It loads its tables in the background from the start, so open it early."""
 
+    def __init__(self, wanted: bool = True) -> None:
+        self._java = shutil.which("java") if wanted else None
+
     def __enter__(self) -> Self:
         self._process = None
-        if java := shutil.which("java"):
+        if java := self._java:
             self._log = tempfile.TemporaryFile("w+", errors="replace")
             jar = str(files("pycocoevalcap") / "meteor" / "meteor-1.5.jar")
             locale = ["-Duser.language=en", "-Duser.country=US"]

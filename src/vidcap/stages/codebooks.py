@@ -1,27 +1,51 @@
-"""Give each trajectory feature its codebooks: the pinned ones, or those fitted on the training clips."""
+"""Give each feature that learns from the training clips its codebooks: the pinned ones, or newly fitted ones."""
 
 import shutil
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
-from vidcap.features.backbones.weights import Assets
-from vidcap.features.codebooks import CODEBOOKS, CodebookStore, fitting_key
-from vidcap.recipes.settings import Recipe, Trajectories
-from vidcap.stages.extract import videos_by_hash
-from vidcap.storage import publishing, read_json, write_json
+from vidcap.features.assets import CODEBOOKS, Assets, CodebookStore
+from vidcap.features.extractor import Extractors
+from vidcap.stages.helpers.layout import Layout
+from vidcap.stages.helpers.outputs import CODEBOOKS_HASH, FITTED_ON, HASHES, PATHS, TRAIN_HASHES
+from vidcap.storage import publishing
 
 
-def codebooks(recipe: Recipe, pinned: Mapping[str, Assets], dataset: Path, state: Path, out: Path) -> None:
-    features = {name: item for name, item in recipe.features.items() if isinstance(item, Trajectories)}
-    videos = videos_by_hash(dataset)
-    train = {clip: videos[clip] for clip in read_json(dataset / "train.json")} if features else {}
-    store = CodebookStore(state)
-    store.fit([item for name, item in features.items() if name not in pinned], train, recipe.decoder)
-    keys = {name: fitting_key(item, train, recipe.decoder) for name, item in features.items() if name not in pinned}
+def run(layout: Layout, out: Path, extractors: Extractors) -> None:
+    videos, store = videos_by_hash(layout), CodebookStore(layout.state)
+    keys = fit(extractors, {clip: videos[clip] for clip in TRAIN_HASHES.read(layout) if videos}, store)
     with publishing(out, "codebooks") as draft:
-        write_json(draft / "fitted_on.json", keys)
-        for name in recipe.features:  # a folder for every feature, so that each depends on its own alone
-            assets = (pinned.get(name) or store.find(keys[name])) if name in features else None
-            write_json(draft / name / "hash.json", assets and assets.hash)
+        FITTED_ON.write(draft, keys)
+        for name, extractor in extractors.items():  # every feature gets a folder, so that it depends on its own alone
+            assets = store.find(keys[name]) if name in keys else extractor.assets
+            assets = assets if assets and (assets.folder / CODEBOOKS).exists() else None
+            CODEBOOKS_HASH.write(draft, assets.hash if assets else None, name)
             if assets:
                 shutil.copyfile(assets.folder / CODEBOOKS, draft / name / CODEBOOKS)
+
+
+def fit(extractors: Extractors, clips: Mapping[str, Path], store: CodebookStore) -> dict[str, str]:
+    """Fit the codebooks that the store lacks. Returns the key in the store of each feature that learns any."""
+    keys = {}
+    for name, each in extractors.items():
+        if key := each.settings.fitting_key(clips, each.decoder):
+            keys[name] = key
+            if not store.find(key):
+                each.settings.fit([other.settings for other in extractors.values()], clips, each.decoder, store)
+    return keys
+
+
+def with_codebooks(layout: Layout, extractors: Extractors) -> Extractors:
+    """The extractors, complete with this stage's output."""
+    return {
+        name: replace(each, assets=Assets(layout.output("codebooks", name), content))
+        if (content := CODEBOOKS_HASH.read(layout, name))
+        else each
+        for name, each in extractors.items()
+    }
+
+
+def videos_by_hash(layout: Layout) -> dict[str, Path]:
+    hashes = HASHES.read(layout)
+    return {hashes[clip]: Path(path) for clip, path in PATHS.read(layout).items()}

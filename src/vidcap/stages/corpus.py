@@ -2,86 +2,98 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-from safetensors.numpy import save
+from safetensors.numpy import load_file, save
 
+from vidcap.data import text
 from vidcap.data.captions import SPLITS
-from vidcap.data.text import words
-from vidcap.errors import VidcapError
-from vidcap.features.extractor import Extractor
+from vidcap.errors import VidcapError, printable
 from vidcap.features.table import FeatureTable
-from vidcap.hardware import number_type
+from vidcap.models.data import Clips, Split
 from vidcap.models.vocabulary import Sentences, Vocabulary
 from vidcap.progress import say
-from vidcap.recipes.schema import to_plain
-from vidcap.recipes.settings import CATEGORY, Recipe, Words
-from vidcap.software import code_hash
-from vidcap.stages.lexicon import lexicon
-from vidcap.stages.sufficiency import shortfalls
-from vidcap.storage import digest, file_hash, opened, publishing, read_json, write_json
+from vidcap.settings.sections import CATEGORY, Checks, Words
+from vidcap.stages.helpers.layout import Layout
+from vidcap.stages.helpers.outputs import CAPTIONS, CORPUS, TRAINING_DATA, Corpus
+from vidcap.stages.helpers.sufficiency import shortfalls
+from vidcap.storage import digest, file_hash, publishing
 
 
-def corpus(
-    recipe: Recipe, extractors: Mapping[str, Extractor], dataset: Path, features: Path, state: Path, out: Path
+def run(
+    layout: Layout, out: Path, features: list[str], inputs: Mapping[str, Sequence[str]], words: Words, checks: Checks
 ) -> None:
-    annotated = read_json(opened(dataset, "data set") / "captions.json")
-    tables = {name: FeatureTable(features / name) for name in recipe.features}
+    """`inputs` names the features that each network reads."""
+    annotated = CAPTIONS.read(layout)
+    tables = {name: FeatureTable(layout.output("extract", name)) for name in features}
     failed = {clip: f"{name}: {reason}" for name, table in tables.items() for clip, reason in table.failed.items()}
     clips = {name: clip for name, clip in annotated["clips"].items() if name not in failed}
     splits = {split: [name for name, clip in clips.items() if clip["split"] == split] for split in SPLITS}
     sizes = {split: len(ids) for split, ids in splits.items()}
-    if errors := shortfalls(sizes, failed, annotated["excluded"] + len(failed), recipe.validate):
+    if errors := shortfalls(sizes, failed, annotated["excluded"] + len(failed), checks):
         raise VidcapError("\n".join(errors))
     for clip, reason in failed.items():
-        say(f"Set aside {clip}: {reason}")
+        say(printable(f"Set aside {clip}: {reason}"))
 
     captions = {split: [clips[clip]["captions"] for clip in splits[split]] for split in ("train", "val")}
-    counts = Counter(word for clip in captions["train"] for caption in clip for word in words(caption))
-    vocabulary = Vocabulary.fit(counts, recipe.words.min_count)
-    categories = {split: [clips[clip]["category"] for clip in ids] for split, ids in splits.items()}
+    counts = Counter(word for clip in captions["train"] for caption in clip for word in text.words(caption))
+    vocabulary = Vocabulary.fit(counts, words.min_count)
+    sentences = {split: Sentences.of(_encoded(texts, vocabulary, words)) for split, texts in captions.items()}
     with publishing(out, "corpus") as draft:
-        for split, texts in captions.items():
-            sentences = Sentences.of(_encoded(texts, vocabulary, recipe.words))
-            if not vocabulary.words or not len(sentences):
+        for split, encoded in sentences.items():
+            if not vocabulary.words or not len(encoded):
                 raise VidcapError(
-                    f"No {split} caption has a word that the training captions hold {recipe.words.min_count} times "
+                    f"No {split} caption has a word that the training captions hold {words.min_count} times "
                     "or more. Add captions, or lower the bar with --set words.min_count=1"
                 )
-            (draft / f"{split}.safetensors").write_bytes(save(asdict(sentences)))
-        stored = {"splits": splits, "categories": categories, "vocabulary": vocabulary.words, "excluded": failed}
-        write_json(draft / "corpus.json", stored)
+            _sentences_file(draft, split).write_bytes(save(asdict(encoded)))
+        corpus = Corpus(
+            splits=splits,
+            categories={split: [clips[clip]["category"] for clip in ids] for split, ids in splits.items()},
+            vocabulary=list(vocabulary.words),
+            max_words=int(sentences["train"].lengths.max()),
+            excluded=failed,
+        )
+        CORPUS.write(draft, corpus)
 
-        text = [vocabulary.words, *(file_hash(draft / f"{split}.safetensors") for split in captions)]
+        # Test clips are in no fingerprint, so changing them trains nothing again.
+        language = digest([captions, vocabulary.words, [file_hash(_sentences_file(draft, each)) for each in captions]])
         contents = {name: digest(table.checksums(splits["train"] + splits["val"])) for name, table in tables.items()}
-        contents[CATEGORY] = digest(categories["train"])
-        for name in recipe.matched:
-            said = dict(zip(splits["train"], captions["train"], strict=True))
-            np.save(
-                file := draft / f"lexicon-{name}.npy",
-                lexicon(name, extractors[name], tables[name], said, vocabulary, state),
-            )
-            contents[f"lexicon {name}"] = file_hash(file)
-        common = [code_hash("stages.train"), recipe.seed, number_type(recipe.precision), text]
-        for model, (inputs, settings) in _models(recipe).items():
-            key = digest([common, model, to_plain(settings), [contents[name] for name in inputs]])
-            tuned = model in recipe.generators and recipe.generators[model].self_critical
-            write_json(draft / "keys" / f"{model}.json", {"key": key, "tuned": tuned})
+        contents[CATEGORY] = digest(corpus["categories"]["train"])
+        for network, names in inputs.items():
+            TRAINING_DATA.write(draft, digest([language, [contents[name] for name in names]]), network)
 
 
-def _models(recipe: Recipe) -> dict[str, tuple[Sequence[str], Any]]:
-    generators = {}
-    for name, design in recipe.generators.items():
-        inputs = [*design.inputs, *(f"lexicon {feature}" for feature in design.match)]
-        generators[name] = inputs, [replace(design, self_critical=False), recipe.training]
-    return {**generators, "evaluator": (recipe.evaluator.inputs, recipe.evaluator)}
+def read_clips(layout: Layout, split: str, features: Sequence[str], with_category: bool) -> Clips:
+    corpus = CORPUS.read(layout)
+    arrays = {name: FeatureTable(layout.output("extract", name)).arrays(corpus["splits"][split]) for name in features}
+    return Clips(arrays, [category if with_category else None for category in corpus["categories"][split]])
+
+
+def read_captions(layout: Layout) -> dict[str, list[list[str]]]:
+    """By split, each clip's captions."""
+    clips = CAPTIONS.read(layout)["clips"]
+    return {split: [clips[clip]["captions"] for clip in ids] for split, ids in CORPUS.read(layout)["splits"].items()}
+
+
+def read_training_data(layout: Layout, inputs: Sequence[str]) -> tuple[Split, Split]:
+    """The train and val splits. Validation is without categories, as the model will be served."""
+    features, captions = [name for name in inputs if name != CATEGORY], read_captions(layout)
+
+    def read(split: str, with_category: bool) -> Split:
+        sentences = Sentences(**load_file(_sentences_file(layout.output("corpus"), split)))
+        return Split(read_clips(layout, split, features, with_category), sentences, captions[split])
+
+    return read("train", CATEGORY in inputs), read("val", False)
+
+
+def _sentences_file(folder: Path, split: str) -> Path:
+    return folder / f"{split}.safetensors"
 
 
 def _encoded(clips: list[list[str]], vocabulary: Vocabulary, settings: Words) -> Iterator[tuple[int, list[int]]]:
     for index, captions in enumerate(clips):
         for caption in captions:
-            if numbers := vocabulary.encode(words(caption), keep_rare=settings.rare == "mask"):
+            if numbers := vocabulary.encode(text.words(caption), keep_rare=settings.rare == "mask"):
                 yield index, numbers[: settings.max_length]

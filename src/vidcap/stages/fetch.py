@@ -35,21 +35,9 @@ def is_url(path: str) -> bool:
 
 def map_paths(job: Job, change: Callable[[str], str]) -> Job:
     """The job with `change` applied to each file or folder that it reads."""
-
-    def changed(feature: Any) -> Any:
-        given = {key: getattr(feature, key, None) or "" for key in ("path", "weights", "codebooks")}
-        # Weights and codebooks may be named by a hub's id or a run's id, which are no paths.
-        paths = {
-            key: text for key, text in given.items() if text.startswith(("/", _SCHEME)) or (key == "path" and text)
-        }
-        return replace(feature, **{key: change(path) for key, path in paths.items()})
-
-    return replace(
-        job,
-        videos=job.videos and change(job.videos),
-        captions=tuple(change(path) for path in job.captions),
-        recipe=replace(job.recipe, features={name: changed(item) for name, item in job.recipe.features.items()}),
-    )
+    # A feature's source may also be a hub's revision, a run's id or a URL to download, which are no paths.
+    job = job.with_sources(lambda source: change(source) if source.startswith(("/", _SCHEME)) else source)
+    return replace(job, videos=job.videos and change(job.videos), captions=tuple(map(change, job.captions)))
 
 
 def fetch_job(job: Job, state: Path) -> Job:

@@ -1,25 +1,26 @@
-"""The first stage: find every weight that the job needs, and write down what each later stage depends on."""
+"""The first stage: find and try every weight that the job needs, and write the job down for the later stages."""
 
-import shutil
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from vidcap.errors import VidcapError
-from vidcap.features.backbones.weights import LIBRARIES, MEMO, Assets, find_weights
-from vidcap.features.codebooks import CodebookStore
-from vidcap.features.extractor import Extractor, portable
-from vidcap.features.precomputed import content_hash
+from vidcap.features.assets import CODEBOOKS, Assets
+from vidcap.features.extractor import Extractor, Extractors
 from vidcap.hardware import number_type
-from vidcap.memo import HASHES, Memo
 from vidcap.recipes.job import Job
-from vidcap.recipes.schema import from_plain, to_plain
-from vidcap.recipes.settings import Precomputed, Recipe, Trajectories
+from vidcap.recipes.recipe import Recipe
 from vidcap.scoring.meteor import check_java
-from vidcap.software import code_hash, installed_versions
-from vidcap.storage import digest, opened, publishing, read_json, write_json
+from vidcap.settings.schema import from_plain, to_plain
+from vidcap.stages.helpers.layout import Layout
+from vidcap.stages.helpers.outputs import File
+from vidcap.tracking.runs import run_artifact
+
+_JOB, _LAUNCH = File[Any]("plan", "job.json"), File[dict[str, Any]]("plan", "launch.json")
 
 
 @dataclass(frozen=True)
@@ -30,56 +31,37 @@ class Plan:
     assets: dict[str, Assets]  # by feature: its weights, or its pinned codebooks
 
     @classmethod
-    def read(cls, folder: Path) -> "Plan":
-        stored = read_json(opened(folder, "plan") / "launch.json")
+    def make(cls, job: Job, launch: str, layout: Layout) -> "Plan":
+        check_java()
+        return cls(job, launch, int(time.time() * 1000), find_assets(job.recipe, job.recipe.features, layout))
+
+    def write(self, draft: Path) -> None:
+        assets = {name: [str(found.folder), found.hash, found.revision] for name, found in self.assets.items()}
+        _JOB.write(draft, to_plain(self.job))
+        _LAUNCH.write(draft, {"launch": self.launch, "started": self.started, "assets": assets})
+
+    @classmethod
+    def read(cls, layout: Layout) -> "Plan":
+        stored = _LAUNCH.read(layout)
         assets = {name: Assets(Path(path), *rest) for name, (path, *rest) in stored.pop("assets").items()}
-        return cls(from_plain(Job, read_json(folder / "job.json")), assets=assets, **stored)
+        return cls(from_plain(Job, _JOB.read(layout)), assets=assets, **stored)
+
+    @cached_property
+    def extractors(self) -> Extractors:
+        """In this machine's number type. They lack the codebooks that are still to be fitted."""
+        recipe = self.job.recipe
+        return {
+            name: Extractor(feature, self.assets.get(name), recipe.decoder, number_type(recipe.precision))
+            for name, feature in recipe.features.items()
+        }
 
 
-def plan(job: Job, launch: str, state: Path, workspace: Path, out: Path) -> None:
-    check_java()
-    assets = find_assets(job.recipe, job.recipe.features, state, workspace)
-    with publishing(out, "plan") as draft:
-        write_json(draft / "job.json", to_plain(job))
-        places = {name: [str(found.folder), found.hash, found.revision] for name, found in assets.items()}
-        write_json(draft / "launch.json", {"launch": launch, "started": int(time.time() * 1000), "assets": places})
-        for name, key in _keys(job.recipe, assets, Memo(state / HASHES)).items():
-            write_json(draft / "keys" / f"{name}.json", to_plain(key))
-
-
-def _keys(recipe: Recipe, assets: dict[str, Assets], hashes: Memo) -> dict[str, Any]:
-    """For each stage, all that it depends on besides earlier outputs. An engine reruns it when this changes."""
-    contents = {name: found.hash for name, found in assets.items()}
-    precision, extraction = number_type(recipe.precision), code_hash("stages.extract")
-    features = {}
-    for name, settings in recipe.features.items():
-        source = content_hash(Path(settings.path), hashes) if isinstance(settings, Precomputed) else None
-        features[name] = [extraction, portable(settings), contents.get(name), source, recipe.decoder, precision]
-    motion = {name: features[name] for name, item in recipe.features.items() if isinstance(item, Trajectories)}
-    models = [recipe.seed, precision, recipe.words, recipe.generators, recipe.training, recipe.evaluator]
-    matched = [features[name] for name in recipe.matched]
-    return {
-        **{f"extract-{name}": key for name, key in features.items()},
-        "codebooks": [code_hash("stages.codebooks"), motion, list(recipe.features)],
-        "corpus": [code_hash("stages.corpus", "stages.train"), recipe.validate.max_excluded, models, matched],
-        "ensemble": [
-            code_hash("stages.ensemble"),
-            features,
-            models,
-            recipe.precision,  # the model keeps `auto` as it is
-            recipe.pool,
-            bool(recipe.published),
-            bool(shutil.which("java")),
-        ],
-    }
-
-
-def find_assets(recipe: Recipe, names: Iterable[str], state: Path, workspace: Path) -> dict[str, Assets]:
+def find_assets(recipe: Recipe, names: Iterable[str], layout: Layout) -> dict[str, Assets]:
     """These features' weights and pinned codebooks. One error lists all that are missing or wrong."""
     assets, problems = {}, []
-    for name in names:
+    for name in (name for name in names if recipe.features[name].NEEDS_VIDEO or name in recipe.text_inputs):
         try:
-            if found := _assets_of(recipe, name, state, workspace):
+            if found := _assets_of(recipe, name, layout):
                 assets[name] = found
         except VidcapError as error:
             problems.append(f"features.{name}: {error}")
@@ -89,29 +71,12 @@ def find_assets(recipe: Recipe, names: Iterable[str], state: Path, workspace: Pa
     return assets
 
 
-def _assets_of(recipe: Recipe, name: str, state: Path, workspace: Path) -> Assets | None:
-    settings = recipe.features[name]
-    if isinstance(settings, Trajectories):
-        return _pinned(settings.codebooks, name, state, workspace) if settings.codebooks else None
-    if not settings.backbone or (isinstance(settings, Precomputed) and name not in recipe.matched):
-        return None
-    assets = find_weights(settings.backbone, settings.weights, state, settings.revision)
-
-    def check() -> bool:
-        from vidcap.features.embedding import backbone_of, check_backbone
-
-        extractor = Extractor(settings, assets, recipe.decoder, recipe.precision)
-        return bool(backbone_of(extractor)) if isinstance(settings, Precomputed) else check_backbone(extractor)
-
-    software = [code_hash("features.embedding"), installed_versions(LIBRARIES)]
-    Memo(state / MEMO).remember(digest([settings.kind, settings.backbone, assets.hash, software]), check)
-    return assets
-
-
-def _pinned(source: str, name: str, state: Path, workspace: Path) -> Assets:
-    if not source.startswith("runs:/"):
-        return CodebookStore(state).add(Path(source))
-    from vidcap.tracking.runs import run_artifact
-
-    with run_artifact(workspace, source.removeprefix("runs:/"), f"codebooks/{name}/codebooks.safetensors") as file:
-        return CodebookStore(state).add(file)
+def _assets_of(recipe: Recipe, name: str, layout: Layout) -> Assets | None:
+    """A source such as runs:/ID stands for the codebooks that this feature had in that run."""
+    feature, local = recipe.features[name], dict[str, Any]()
+    with ExitStack() as stack:
+        for setting, source in feature.sources().items():
+            if source.startswith("runs:/"):
+                file = run_artifact(layout.workspace, source.removeprefix("runs:/"), f"codebooks/{name}/{CODEBOOKS}")
+                local[setting] = str(stack.enter_context(file))
+        return replace(feature, **local).find_assets(layout.state, recipe.precision)

@@ -3,35 +3,33 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from vidcap.stages.layout import Layout
-from vidcap.stages.plan import Plan
-from vidcap.storage import opened, publishing, read_json, write_json
+from vidcap.recipes.job import Job
+from vidcap.stages.helpers import outputs
+from vidcap.stages.helpers.layout import Layout
+from vidcap.storage import publishing
 from vidcap.tracking import promotion
-from vidcap.tracking.evaluation import EVALUATION, Evaluation
+from vidcap.tracking.evaluation import Evaluation
 from vidcap.tracking.registry import registry
 from vidcap.tracking.report import render_report
 
 
-def promote(plan: Plan, layout: Layout, out: Path) -> None:
-    registration = opened(layout.output("register"), "registration")
-    result = read_json(registration / "registration.json")
-    scores = read_json(layout.output("ensemble") / "scores.json")
-    with registry(layout.workspace, plan.job.model_name) as models, publishing(out, "verdict") as draft:
-        evaluation = Evaluation.of(read_json(registration / EVALUATION))
-        promoted, verdict = promotion.gate(models, result["version"], evaluation, result["run_id"])
-        result |= {
-            "promoted": promoted,
-            "scores": {split: scores[split] for split in ("val", "test")},
-            "champion": models.champion(),
-            "verdict": asdict(verdict),
-        }
-        validation = read_json(layout.output("validate") / "report.json")
-        late = read_json(layout.output("corpus") / "corpus.json")["excluded"]
+def run(layout: Layout, out: Path, job: Job) -> None:
+    registration, scores = outputs.REGISTRATION.read(layout), outputs.SCORES.read(layout)
+    run_id, version = registration["run_id"], registration["version"]
+    with registry(layout.workspace, job.model_name) as models, publishing(out, "verdict") as draft:
+        promoted, verdict = promotion.gate(models, version, Evaluation.of_run(layout.workspace, run_id), run_id)
+        result = outputs.Result(
+            **registration,
+            promoted=promoted,
+            scores={split: scores[split] for split in ("val", "test")},
+            champion=models.champion(),
+            verdict=asdict(verdict),
+        )
+        validation, late = outputs.REPORT.read(layout), outputs.CORPUS.read(layout)["excluded"]
         validation["excluded"] += [{"id": clip, "reason": reason} for clip, reason in late.items()]
-        analysis = read_json(layout.output("ensemble") / "analysis.json")
-        (draft / "report.html").write_text(render_report(plan.job, result, scores, validation, analysis), "utf-8")
-        write_json(draft / "result.json", result)
-        models.client.log_artifact(result["run_id"], str(draft / "report.html"))
-        already = verdict.against == result["version"]
-        models.client.set_tag(result["run_id"], "verdict", "already champion" if already else verdict.verdict)
-        models.client.set_terminated(result["run_id"])
+        page = draft / outputs.REPORT_PAGE.name
+        page.write_text(render_report(job, result, scores, validation, outputs.ANALYSIS.read(layout)), "utf-8")
+        outputs.RESULT.write(draft, result)
+        models.client.log_artifact(run_id, str(page))
+        models.client.set_tag(run_id, "verdict", "already champion" if verdict.against == version else verdict.verdict)
+        models.client.set_terminated(run_id)

@@ -13,31 +13,24 @@ from typing import Any
 import yaml
 
 from vidcap.errors import VidcapError
+from vidcap.features.assets import CODEBOOKS, CodebookStore
 from vidcap.features.cache import ClipCache
-from vidcap.features.codebooks import CODEBOOKS, CodebookStore
 from vidcap.features.table import FeatureTable
-from vidcap.memo import Memo
 from vidcap.progress import say
-from vidcap.stages.dvc_settings import own_settings, without_braces
-from vidcap.storage import digest, file_hash, files_under, link_or_copy, publishing, read_json, write_json
+from vidcap.stages.helpers.dvc_settings import own_settings, without_braces
+from vidcap.stages.helpers.layout import Layout
+from vidcap.stages.helpers.outputs import FITTED_ON, POINTERS
+from vidcap.storage import files_under, link_or_copy, publishing
 
-POINTERS = "pointers.json"
 
-
-def push(folders: Mapping[str, Path], remote: str | None, state: Path, out: Path) -> None:
-    """Write a DVC pointer for each named folder: the codebooks, and `extract/NAME` for each feature."""
-    # A table's index holds a checksum of each clip's rows, so the rows need not be read to tell that they are known.
-    small = {
-        name: [file_hash(path) for path in files_under(at).values() if path.suffix != ".f32"]
-        for name, at in folders.items()
-    }
+def run(layout: Layout, out: Path, features: list[str], remote: str | None) -> None:
+    """Write a DVC pointer for the codebooks and for each feature."""
+    folders = {name: layout.outputs / name for name in ("codebooks", *(f"extract/{name}" for name in features))}
+    pointers = _add(folders, remote, layout.state)
     if remote:
-        pointers = _add(folders, remote, state)
         say(f"Pushed the features to {remote}.")
-    else:
-        pointers = Memo(state / "pointers.jsonl").remember(digest(small), lambda: _add(folders, None, state))
     with publishing(out, "pointers") as draft:
-        write_json(draft / POINTERS, {"remote": remote, "pointers": pointers})
+        POINTERS.write(draft, {"remote": remote, "pointers": pointers})
         for name, pointer in pointers.items():
             _write_pointer(draft, name, pointer)
 
@@ -64,7 +57,7 @@ def restore(pointers: Mapping[str, Any], remote: str, state: Path, outputs: Path
             for clip_hash, rows in table.by_hash():
                 if table.key and not cache.has(table.key, clip_hash):
                     cache.put(table.key, clip_hash, rows)
-        for name, fitted_on in read_json(root / "codebooks" / "fitted_on.json").items():
+        for name, fitted_on in FITTED_ON.load(root / str(FITTED_ON)).items():
             CodebookStore(state).add(root / "codebooks" / name / CODEBOOKS, fitted_on)
         for name in pointers:
             shutil.rmtree(outputs / name, ignore_errors=True)

@@ -1,18 +1,19 @@
 """Record the run in MLflow, from the outputs of all stages whether they ran or were skipped, and register its model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from vidcap.features.extractor import Extractor
-from vidcap.recipes.schema import to_plain
-from vidcap.recipes.settings import ENSEMBLE
+from vidcap.settings.schema import to_plain
+from vidcap.settings.sections import ENSEMBLE
 from vidcap.software import code_hash
-from vidcap.stages.layout import Layout
+from vidcap.stages.codebooks import with_codebooks
+from vidcap.stages.graph import STAGES
+from vidcap.stages.helpers import outputs
+from vidcap.stages.helpers.layout import Layout
 from vidcap.stages.plan import Plan
-from vidcap.stages.push import POINTERS
-from vidcap.storage import FORMAT, digest, opened, publishing, read_json, write_json
+from vidcap.storage import FORMAT, digest, publishing, write_json
 from vidcap.tracking import packaging
 from vidcap.tracking.evaluation import EVALUATION
 from vidcap.tracking.records import Point, RunWriter
@@ -22,37 +23,32 @@ from vidcap.tracking.runs import open_run
 _CANDIDATES_SHOWN = 10
 
 
-def register(plan: Plan, extractors: Mapping[str, Extractor], layout: Layout, out: Path) -> None:
-    job, results = plan.job, opened(layout.output("ensemble"), "ensemble")
-    scores, analysis = read_json(results / "scores.json"), read_json(results / "analysis.json")
+def run(layout: Layout, out: Path, plan: Plan) -> None:
+    job, scores, analysis = plan.job, outputs.SCORES.read(layout), outputs.ANALYSIS.read(layout)
     experiment, run_id = open_run(layout.workspace, job.experiment, plan.launch)
     with registry(layout.workspace, job.model_name) as models, publishing(out, "registration") as draft:
-        run = RunWriter(models.client, experiment, run_id, plan.started)
-        _record_run(run, plan, layout, scores, analysis)
-        for name in (*job.recipe.generators, "evaluator"):
-            _record_model(run.child(name), name, plan, layout, scores)
-        _record_candidates(run, list(job.recipe.generators), analysis["candidates"])
+        writer = RunWriter(models.client, experiment, run_id, plan.started)
+        _record_run(writer, plan, layout, scores, analysis)
+        for name in job.recipe.networks:
+            _record_model(writer.child(name), name, plan, layout, scores)
+        _record_candidates(writer, list(job.recipe.generators), analysis["candidates"])
 
-        evaluation, paths = read_json(results / EVALUATION), read_json(layout.output("validate") / "paths.json")
+        evaluation, paths = outputs.EVALUATION.read(layout), outputs.PATHS.read(layout)
         evaluation["paths"] = {clip["id"]: paths[clip["id"]] for clip in evaluation["val"] if paths}
         evaluation |= {"format": FORMAT, "gate": to_plain(job.recipe.gate), "features": str(layout.output("extract"))}
         write_json(draft / EVALUATION, evaluation)
-        files = [
-            draft / EVALUATION,
-            results / "scores.json",
-            results / "captions_val.json",
-            results / "captions_test.json",
-        ]
-        for file in files:
+        predictions = [outputs.PREDICTIONS.path(layout, split) for split in ("val", "test")]
+        for file in (draft / EVALUATION, outputs.SCORES.path(layout), *predictions):
             models.client.log_artifact(run_id, str(file))
         models.client.log_dict(run_id, _as_run(plan), "recipe.json")
-        models.client.log_dict(run_id, read_json(layout.output("validate") / "report.json"), "validation.json")
+        models.client.log_dict(run_id, dict(outputs.REPORT.read(layout)), "validation.json")
         models.client.log_artifacts(run_id, str(layout.output("push")), "dvc")
         models.client.log_artifacts(run_id, str(layout.output("codebooks")), "codebooks")
 
-        number = packaging.register(models, run_id, results / "model", extractors, scores, layout.state)
+        model, extractors = layout.output("ensemble", outputs.MODEL), with_codebooks(layout, plan.extractors)
+        number = packaging.register(models, run_id, model, extractors, scores, layout.state)
         models.client.set_tag(run_id, "version", str(number))
-        write_json(draft / "registration.json", {"run_id": run_id, "version": number})
+        outputs.REGISTRATION.write(draft, {"run_id": run_id, "version": number})
 
 
 def _as_run(plan: Plan) -> dict[str, Any]:
@@ -65,9 +61,8 @@ def _as_run(plan: Plan) -> dict[str, Any]:
 
 
 def _record_run(run: RunWriter, plan: Plan, layout: Layout, scores: dict[str, Any], analysis: dict[str, Any]) -> None:
-    job, dataset = plan.job, layout.output("validate")
-    hashes, annotated = read_json(dataset / "hashes.json"), read_json(dataset / "captions.json")
-    corpus = read_json(layout.output("corpus") / "corpus.json")
+    job, corpus = plan.job, outputs.CORPUS.read(layout)
+    hashes, annotated = outputs.HASHES.read(layout), outputs.CAPTIONS.read(layout)
     splits = {
         split: (digest([[clip, hashes[clip], annotated["clips"][clip]] for clip in ids]), len(ids))
         for split, ids in corpus["splits"].items()
@@ -83,8 +78,11 @@ def _record_run(run: RunWriter, plan: Plan, layout: Layout, scores: dict[str, An
         "excluded_clips": annotated["excluded"] + len(corpus["excluded"]),
         "vocabulary": len(corpus["vocabulary"]),
     }
-    settings["code"] = {"version": version("vidcap"), "fingerprint": code_hash("stages.wiring")[:16]}
-    pointers = read_json(layout.output("push") / POINTERS)["pointers"]
+    settings["code"] = {
+        "version": version("vidcap"),
+        "fingerprint": code_hash("vidcap.stages.wiring", *(f"vidcap.stages.{stage.module}" for stage in STAGES))[:16],
+    }
+    pointers = outputs.POINTERS.read(layout)["pointers"]
     tags = {f"dvc.{name.removeprefix('extract/')}": pointer["md5"] for name, pointer in pointers.items()}
     tags["mlflow.runName"] = f"{job.recipe.name}, seed {job.recipe.seed}, {name} ({run.run_id[:4]})"
     tags["mlflow.source.name"] = "vidcap"
@@ -98,13 +96,11 @@ def _record_run(run: RunWriter, plan: Plan, layout: Layout, scores: dict[str, An
 
 def _record_model(run: RunWriter, name: str, plan: Plan, layout: Layout, scores: dict[str, Any]) -> None:
     recipe = plan.job.recipe
-    history = read_json(layout.network(name) / "history.json")
+    log = outputs.training_log(layout, name)
     settings = to_plain(recipe.generators.get(name, recipe.evaluator))
     settings.setdefault("training", to_plain(recipe.training))
-    curves = [(key, value, epoch) for epoch, entry in enumerate(history["epochs"], 1) for key, value in entry.items()]
-    tuning = history.get("tuning", {"epochs": []})["epochs"]
-    curves += [("self_critical_val_CIDEr", -entry["val_loss"], epoch) for epoch, entry in enumerate(tuning, 1)]
-    points = [*curves, ("best_epoch", history["best"] + 1, 0), *_score_points(scores, name)]
+    curves = [(key, value, epoch) for key, values in log["curves"].items() for epoch, value in enumerate(values, 1)]
+    points = [*curves, *((key, value, 0) for key, value in log["results"].items()), *_score_points(scores, name)]
     run.write({"model": name, "seed": recipe.seed, **settings}, points, {})
     run.client.set_terminated(run.run_id)
 

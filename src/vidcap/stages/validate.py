@@ -11,19 +11,24 @@ from typing import Any
 from vidcap.data import limits, video
 from vidcap.data.captions import SPLITS, Annotation, read_captions, seeded_split
 from vidcap.data.copies import Signature, are_copies, signature_of, suspects
+from vidcap.data.demo import demo_data
 from vidcap.data.videos_folder import NameIndex, list_folder
 from vidcap.data.workers import results, with_retry
 from vidcap.errors import ClipError, TransientError, VidcapError, some, stop_if_transient, unless_failed
-from vidcap.features.precomputed import PrecomputedArrays, content_hash
+from vidcap.features.arrays import content_hash
+from vidcap.features.extractor import Feature
 from vidcap.features.table import checksum
 from vidcap.hardware import cores
 from vidcap.memo import HASHES, Memo
 from vidcap.progress import reporting, say
-from vidcap.recipes.settings import Checks, Precomputed, Recipe
+from vidcap.recipes.job import Job
+from vidcap.settings.sections import Checks
 from vidcap.software import code_hash
-from vidcap.stages.expectations import check_tables
-from vidcap.stages.sufficiency import list_reasons, shortfalls, weaknesses
-from vidcap.storage import digest, publishing, write_json
+from vidcap.stages.helpers import outputs
+from vidcap.stages.helpers.expectations import check_tables
+from vidcap.stages.helpers.layout import Layout
+from vidcap.stages.helpers.sufficiency import list_reasons, shortfalls, weaknesses
+from vidcap.storage import digest, publishing
 
 
 @dataclass
@@ -35,6 +40,7 @@ class Findings:
     expectations: list[dict[str, Any]] = field(default_factory=list)
     paths: dict[str, Path] = field(default_factory=dict)
     hashes: dict[str, str] = field(default_factory=dict)
+    arrays: dict[str, str] = field(default_factory=dict)  # by precomputed feature, a fingerprint of its file
     signatures: dict[str, Signature] = field(default_factory=dict)
     copies: dict[str, list[str]] = field(default_factory=dict)  # by held-out clip, the hashes of its copies in train
 
@@ -42,7 +48,7 @@ class Findings:
         del self.clips[clip]
         self.excluded[clip] = reason
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> outputs.ValidationReport:
         sizes = Counter(split for clip in self.clips.values() for split in clip.splits)
         return {
             "ok": not self.errors,
@@ -56,9 +62,9 @@ class Findings:
         }
 
 
-def validate(videos: Path | None, captions: Sequence[Path], recipe: Recipe, state: Path, out: Path) -> None:
+def run(layout: Layout, out: Path, job: Job) -> None:
     """Later stages depend on separate files, so that a changed caption reruns no extraction."""
-    found = examine(videos, captions, recipe, state)
+    found = examine(job, layout)
     if found.errors:
         raise VidcapError("\n".join(found.errors))
     report = found.report()
@@ -67,29 +73,37 @@ def validate(videos: Path | None, captions: Sequence[Path], recipe: Recipe, stat
     if found.excluded:
         say(f"Set aside {len(found.excluded):,} clips:\n{list_reasons(found.excluded)}")
     clips = {
-        name: {"split": min(clip.splits), "category": min(clip.categories, default=None), "captions": clip.captions}
+        name: outputs.AnnotatedClip(
+            split=min(clip.splits), category=min(clip.categories, default=None), captions=clip.captions
+        )
         for name, clip in found.clips.items()
     }
+    hashes = {clip: found.hashes[clip] for clip in clips}
     with publishing(out, "data set") as draft:
-        write_json(draft / "report.json", report)
-        write_json(draft / "captions.json", {"clips": clips, "excluded": len(found.excluded)})
-        write_json(draft / "hashes.json", {clip: found.hashes[clip] for clip in clips})
-        write_json(draft / "copies.json", found.copies)
-        write_json(draft / "train.json", sorted({found.hashes[c] for c in clips if clips[c]["split"] == "train"}))
-        write_json(draft / "paths.json", {clip: str(found.paths[clip]) for clip in clips if clip in found.paths})
+        outputs.REPORT.write(draft, report)
+        outputs.CAPTIONS.write(draft, {"clips": clips, "excluded": len(found.excluded)})
+        outputs.HASHES.write(draft, hashes)
+        outputs.TRAIN_HASHES.write(draft, sorted({hashes[clip] for clip in clips if clips[clip]["split"] == "train"}))
+        outputs.COPIES.write(draft, found.copies)
+        outputs.PATHS.write(draft, {clip: str(found.paths[clip]) for clip in clips if clip in found.paths})
+        for name in job.recipe.features:
+            outputs.CONTENTS.write(draft, found.arrays.get(name) or digest(hashes), name)
 
 
-def examine(videos: Path | None, captions: Sequence[Path], recipe: Recipe, state: Path) -> Findings:
+def examine(job: Job, layout: Layout) -> Findings:
     """Only what a clip passed is remembered. A failure may have been the machine's, so it is checked each time."""
-    found = Findings()
-    hashes, verdicts = Memo(state / HASHES), Memo(state / "verdicts.jsonl")
+    found, recipe = Findings(), job.recipe
+    hashes, verdicts = Memo(layout.state / HASHES), Memo(layout.state / "verdicts.jsonl")
+    videos, captions = Path(job.videos) if job.videos else None, [Path(path) for path in job.captions]
+    if job.demo:
+        videos, *captions = demo_data(layout.demo)
     try:
         _check_captions(found, captions, recipe.validate, hashes, verdicts)
         if found.errors:
             return found
         for name, settings in recipe.features.items():
-            if isinstance(settings, Precomputed):
-                _check_arrays(found, name, Path(settings.path), hashes, verdicts)
+            if not settings.NEEDS_VIDEO:
+                _check_arrays(found, name, settings, hashes, verdicts)
         if videos:
             _check_videos(found, videos, recipe.decoder, hashes, verdicts)
         _exclude_copies(found, verdicts)
@@ -112,7 +126,7 @@ def _check_captions(found: Findings, paths: Sequence[Path], checks: Checks, hash
             clip.splits.add(seeded_split(name, checks.split_seed, checks.val_share, checks.test_share))
     if not any(clip.categories for clip in clips.values()):
         found.notes.append("The captions name no categories, so the models run without the category feature.")
-    key = digest([code_hash("stages.validate"), [hashes.file_hash(path) for path in paths]])
+    key = digest([code_hash("vidcap.stages.helpers.expectations"), [hashes.file_hash(path) for path in paths]])
     checked = verdicts.remember(key, lambda: check_tables(clips))
     found.expectations = checked["expectations"]
     found.errors += checked["errors"] or shortfalls(found.report()["splits"], {}, 0, checks)
@@ -120,9 +134,10 @@ def _check_captions(found: Findings, paths: Sequence[Path], checks: Checks, hash
         found.exclude(clip_id, reason)
 
 
-def _check_arrays(found: Findings, feature: str, path: Path, hashes: Memo, verdicts: Memo) -> None:
-    key = digest([code_hash("stages.validate"), content_hash(path, hashes)])
-    arrays, described, failed = PrecomputedArrays(path), dict(verdicts.get(key) or {}), {}
+def _check_arrays(found: Findings, feature: str, settings: Feature, hashes: Memo, verdicts: Memo) -> None:
+    arrays, path = settings.arrays(), Path(next(iter(settings.sources().values())))
+    found.arrays[feature] = key = digest([code_hash(type(settings).__module__), content_hash(path, hashes)])
+    described, failed = dict(verdicts.get(key) or {}), {}
     unseen = [name for name in arrays if name not in described]
     with reporting(f"checking {feature}", len(unseen), "clip") as progress:
         for name in unseen:
@@ -150,7 +165,7 @@ def _check_arrays(found: Findings, feature: str, path: Path, hashes: Memo, verdi
 
 def _check_videos(found: Findings, folder: Path, decoder: str, hashes: Memo, verdicts: Memo) -> None:
     _identify_videos(found, folder, hashes)
-    code = code_hash("data.copies")
+    code = code_hash("vidcap.data.copies")
     keys = {clip: digest([code, decoder, found.hashes[clip]]) for clip in found.clips}
     unseen = list({key: clip for clip, key in keys.items() if verdicts.get(key) is None}.values())
     failed = {}
@@ -218,7 +233,7 @@ def _exclude_copies(found: Findings, verdicts: Memo) -> None:
 def _same_pictures(found: Findings, train: list[str], held_out: list[str], verdicts: Memo) -> dict[str, list[str]]:
     signatures = [[found.signatures[name] for name in names] for names in (train, held_out)]
     pairs = [(train[clip], held_out[original]) for clip, original in suspects(*signatures)]
-    code = code_hash("data.copies")
+    code = code_hash("vidcap.data.copies")
     keys = {pair: digest([code, *(found.hashes[name] for name in pair)]) for pair in pairs}
     unseen = [pair for pair in pairs if verdicts.get(keys[pair]) is None]
     tasks = [[(video.Clip(found.paths[name]), found.signatures[name].frames) for name in pair] for pair in unseen]

@@ -1,114 +1,74 @@
-"""Give each stage its settings and folders. Both engines call these, so neither knows a stage's insides."""
+"""Run the stages of the graph, and derive their keys. Both engines call these functions."""
 
 import shutil
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import fields, is_dataclass
+from importlib import import_module
+from typing import Any
 
 from vidcap.errors import VidcapError, nearest
-from vidcap.features.extractor import Extractor
-from vidcap.hardware import number_type, tune_process
+from vidcap.features.assets import Assets
+from vidcap.features.extractor import Feature
+from vidcap.hardware import tune_process
 from vidcap.progress import say
 from vidcap.recipes.job import Job
-from vidcap.stages import extract
-from vidcap.stages.layout import Layout
-from vidcap.stages.plan import Plan, plan
-from vidcap.storage import read_json, write_json
-
-STAGES = (
-    "validate",
-    "codebooks",
-    "extract",
-    "push",
-    "corpus",
-    "generator",
-    "evaluator",
-    "ensemble",
-    "register",
-    "promote",
-)
+from vidcap.software import code_hash
+from vidcap.stages.extract import fill_shard
+from vidcap.stages.graph import STAGES, Stage
+from vidcap.stages.helpers.layout import Layout
+from vidcap.stages.helpers.outputs import ITEM, File
+from vidcap.stages.plan import Plan
+from vidcap.storage import publishing
 
 
 def start(job: Job, layout: Layout, launch: str) -> None:
     """Run the `plan` stage. `launch` is a key that stays the same when this pipeline run is retried."""
     say("Running plan.")
-    plan(job, launch, layout.state, layout.workspace, layout.output("plan"))
-    for stage, names in (("extract", job.recipe.features), ("generator", job.recipe.generators)):
-        for folder in layout.output(stage).glob("*"):
-            if folder.name not in names:  # from an earlier recipe
+    plan = Plan.make(job, launch, layout)
+    with publishing(layout.output("plan"), "plan") as draft:
+        plan.write(draft)
+        for stage in (stage for stage in STAGES if stage.cached):
+            for item in stage.items(plan):
+                key_file(stage).write(draft, key_of(stage, plan, item), item)
+    for stage in (stage for stage in STAGES if stage.for_each):
+        for folder in layout.output(stage.name).glob("*"):
+            if folder.name not in stage.items(plan):  # it is from an earlier recipe
                 shutil.rmtree(folder, ignore_errors=True)
 
 
-def data_of(job: Job, layout: Layout) -> tuple[Path | None, list[Path]]:
-    if job.demo:
-        from vidcap.data.demo import demo_data
+def key_file(stage: Stage) -> File[Any]:
+    return File("plan", f"keys/{stage.name}-{ITEM}.json" if stage.for_each else f"keys/{stage.name}.json")
 
-        videos, captions = demo_data(layout.demo)
-        return videos, [captions]
-    return Path(job.videos) if job.videos else None, [Path(path) for path in job.captions]
+
+def key_of(stage: Stage, plan: Plan, item: str) -> dict[str, Any]:
+    """The stage's arguments, and a hash of its code and of the code of their classes."""
+    modules = {f"vidcap.stages.{stage.module}"}
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Assets):
+            return value.hash
+        if is_dataclass(value):
+            modules.add(type(value).__module__)
+            value = value.portable() if isinstance(value, Feature) else value
+            return {field.name: plain(getattr(value, field.name)) for field in fields(value)}
+        if isinstance(value, dict):
+            return {name: plain(each) for name, each in value.items()}
+        return [plain(each) for each in value] if isinstance(value, list | tuple) else value
+
+    return {"arguments": plain(stage.arguments(plan, item)), "code": code_hash(*modules)}
+
+
+def run_stage(layout: Layout, name: str, item: str = "") -> None:
+    """Run any stage after `plan`. Each is imported only here, as most need only one of torch, MLflow and DVC."""
+    stages = {stage.name: stage for stage in STAGES}
+    if name not in stages:
+        raise VidcapError(f"There is no stage '{name}'. {nearest(name, stages)}")
+    tune_process()
+    say(f"Running {name} ({item})." if item else f"Running {name}.")
+    stage, plan = stages[name], Plan.read(layout)
+    run = import_module(f"vidcap.stages.{stage.module}").run
+    run(layout, layout.output(name, item), **stage.arguments(plan, item), **stage.hints(plan, item))
 
 
 def extract_shard(layout: Layout, index: int, count: int) -> None:
     tune_process()
-    planned = Plan.read(layout.output("plan"))
-    precision = number_type(planned.job.recipe.precision)
-    extract.fill_share(_extractors(planned, layout, precision), layout.output("validate"), layout.state, index, count)
-    write_json(layout.output("shard") / f"{index}.json", precision)
-
-
-def _shards_precision(layout: Layout) -> str | None:
-    """The number type that most shards cached features in. The pod that gathers them may have other hardware."""
-    used = sorted(read_json(file) for file in layout.output("shard").glob("[!.]*.json"))
-    return max(used, key=used.count, default=None)
-
-
-def _extractors(plan: Plan, layout: Layout, precision: str | None = None) -> dict[str, Extractor]:
-    recipe = replace(plan.job.recipe, precision=precision) if precision else plan.job.recipe  # type: ignore[arg-type]
-    return extract.extractors_of(recipe, plan.assets, layout.output("codebooks"))
-
-
-def run_stage(layout: Layout, stage: str, item: str = "") -> None:
-    """Run any stage after `plan`. Each is imported only here, as most need only one of torch, MLflow and DVC."""
-    tune_process()
-    say(f"Running {stage} ({item})." if item else f"Running {stage}.")
-    planned = Plan.read(layout.output("plan"))
-    recipe, state, out = planned.job.recipe, layout.state, layout.output(stage, item)
-    dataset, features, corpus_folder = layout.output("validate"), layout.output("extract"), layout.output("corpus")
-    match stage:
-        case "validate":
-            from vidcap.stages.validate import validate
-
-            validate(*data_of(planned.job, layout), recipe, state, out)
-        case "codebooks":
-            from vidcap.stages.codebooks import codebooks
-
-            codebooks(recipe, planned.assets, dataset, state, out)
-        case "extract":
-            extract.extract(item, _extractors(planned, layout, _shards_precision(layout)), dataset, state, out)
-        case "push":
-            from vidcap.stages.push import push
-
-            names = ["codebooks", *(f"extract/{name}" for name in recipe.features)]
-            push({name: layout.outputs / name for name in names}, planned.job.remote, state, out)
-        case "corpus":
-            from vidcap.stages.corpus import corpus
-
-            corpus(recipe, _extractors(planned, layout), dataset, features, state, out)
-        case "generator" | "evaluator":
-            from vidcap.stages.train import train
-
-            train(item or stage, recipe, corpus_folder, features, state, out)
-        case "ensemble":
-            from vidcap.stages.ensemble import ensemble
-
-            networks = {name: layout.network(name) for name in (*recipe.generators, "evaluator")}
-            ensemble(recipe, _extractors(planned, layout), dataset, features, corpus_folder, networks, out)
-        case "register":
-            from vidcap.stages.register import register
-
-            register(planned, _extractors(planned, layout), layout, out)
-        case "promote":
-            from vidcap.stages.promote import promote
-
-            promote(planned, layout, out)
-        case _:
-            raise VidcapError(f"There is no stage '{stage}'. {nearest(stage, STAGES)}")
+    fill_shard(layout, Plan.read(layout).extractors, index, count)

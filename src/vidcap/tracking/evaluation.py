@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from vidcap.errors import VidcapError
-from vidcap.recipes.schema import from_plain
-from vidcap.recipes.settings import Gate
+from vidcap.settings.schema import from_plain
+from vidcap.settings.sections import Gate
 from vidcap.storage import read_json
 from vidcap.tracking.registry import Registry
 from vidcap.tracking.runs import run_artifact

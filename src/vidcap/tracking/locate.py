@@ -9,7 +9,6 @@ from vidcap.storage import default_workspace, digest, is_published, read_json
 from vidcap.tracking.downloads import downloaded
 from vidcap.tracking.registry import Registry, registry
 from vidcap.tracking.relocation import ARTIFACTS, local_path
-from vidcap.tracking.store import look_up_locally
 
 BUNDLE = Path("artifacts", "model")  # within an MLflow model
 VERSION_FILE = "version.json"
@@ -22,11 +21,8 @@ def locate(model: str | Path, workspace: str | Path | None, name: str) -> tuple[
         name, reference = uri.groups()
     elif isinstance(model, Path) or not re.fullmatch(r"@?[\w-]+", reference):
         return _folder(Path(model))
-    workspace = Path(workspace or default_workspace())
-    if (found := look_up_locally(workspace, name, reference)) and (folder := _within(workspace, found[0])):
-        return folder, found[1]
     try:
-        with registry(workspace, name) as models:
+        with registry(Path(workspace or default_workspace()), name) as models:
             version = models.resolve(reference)
             return fetch(models, version), version
     except VidcapError as error:

@@ -4,16 +4,14 @@ import json
 import shutil
 import tempfile
 import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import vidcap
 from vidcap import bundle
-from vidcap.features.extractor import Extractor
+from vidcap.features.extractor import Extractors
 from vidcap.progress import say
-from vidcap.recipes.settings import ENSEMBLE, Precomputed
-from vidcap.software import code_hash, installed_versions
+from vidcap.settings.sections import ENSEMBLE
+from vidcap.software import PACKAGE, code_hash, installed_versions
 from vidcap.storage import folder_hash
 from vidcap.tracking.locate import BUNDLE, VERSION_FILE
 from vidcap.tracking.registry import MODEL_HASH, SCORES, Registry
@@ -29,12 +27,12 @@ def register(
     models: Registry,
     run_id: str,
     folder: Path,
-    extractors: Mapping[str, Extractor],
+    extractors: Extractors,
     scores: dict[str, Any],
     scratch: Path,
 ) -> int:
     """The version that holds this model. One is added unless some version has the same files and captioning code."""
-    identity = {MODEL_HASH: folder_hash(folder), _CODE_HASH: code_hash("tracking.pyfunc")}
+    identity = {MODEL_HASH: folder_hash(folder), _CODE_HASH: code_hash("vidcap.tracking.pyfunc")}
     models.create()
     same = (number for number, item in models.versions().items() if identity.items() <= item.tags.items())
     if (number := next(filter(models.has_files, same), None)) is None:
@@ -57,20 +55,19 @@ def register(
     return number
 
 
-def _package(folder: Path, extractors: Mapping[str, Extractor], scratch: Path) -> Path:
+def _package(folder: Path, extractors: Extractors, scratch: Path) -> Path:
     import mlflow.pyfunc
 
     card = bundle.Card.read(folder)
-    code = shutil.copytree(
-        Path(vidcap.__file__).parent, scratch / "vidcap", ignore=shutil.ignore_patterns("__pycache__")
-    )
+    packages = _REQUIREMENTS.split() + (["decord"] if card.recipe.decoder == "decord" else [])
+    code = shutil.copytree(PACKAGE, scratch / "vidcap", ignore=shutil.ignore_patterns("__pycache__"))
     warnings.filterwarnings("ignore", ".*input example was not provided")  # it would be one of the user's videos
     mlflow.pyfunc.save_model(
         str(scratch / "mlflow"),
         python_model=str(Path(__file__).with_name("pyfunc.py")),
         artifacts={"model": str(shutil.copytree(folder, scratch / BUNDLE.name))},
         code_paths=[str(code)],
-        pip_requirements=_pinned([*_REQUIREMENTS.split(), *["decord"] * (card.recipe.decoder == "decord")]),
+        pip_requirements=_pinned(packages),
         signature=_signature(card),
     )
     _remove_host_paths(scratch / "mlflow" / "MLmodel")
@@ -98,7 +95,7 @@ def _signature(card: bundle.Card) -> Any:
     from mlflow.models import ModelSignature
     from mlflow.types.schema import Array, ColSpec, DataType, Schema
 
-    arrays = [name for name in card.sizes if isinstance(card.recipe.features[name], Precomputed)]
+    arrays = [name for name in card.sizes if not card.recipe.features[name].NEEDS_VIDEO]
     # Where arrays are needed nothing is required, so that a row with only a video is refused with the reason.
     inputs = [
         ColSpec(DataType.binary, "video", required=not arrays),

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from vidcap.errors import ClipError, VidcapError
 from vidcap.progress import say
-from vidcap.recipes.settings import Gate
 from vidcap.scoring.gate import Verdict, judge
 from vidcap.scoring.per_clip import References
+from vidcap.settings.sections import Gate
 from vidcap.storage import file_hash
 from vidcap.tracking.evaluation import ClipRecord, Evaluation
 from vidcap.tracking.locate import fetch

@@ -12,8 +12,8 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from vidcap.errors import VidcapError
-from vidcap.recipes.schema import from_plain
 from vidcap.scoring.gate import Verdict, judge_first
+from vidcap.settings.schema import from_plain
 from vidcap.tracking import succession
 from vidcap.tracking.evaluation import Evaluation
 from vidcap.tracking.pairing import compare_with, why_unrelated
@@ -38,7 +38,7 @@ def gate(models: Registry, version: int, evaluation: Evaluation, run_id: str | N
     if not models.is_synthetic(version):
         succession.retire_demo(models, evaluation)
     for _ in range(_ROUNDS):
-        earlier_claims, line = _claims(models), models.line()
+        earlier_claims, line = _claims(models), models.champions()
         champion = line[-1] if line else None
         if champion == version:
             claim = earlier_claims.get(version, {})
@@ -64,7 +64,7 @@ def gate(models: Registry, version: int, evaluation: Evaluation, run_id: str | N
         settled = max((claim.get("contest", 0) for claim in earlier_claims.values() if not claim["open"]), default=0)
         claim = {"over": champion, "contest": settled + 1, "open": True, "run": run_id, "token": uuid.uuid4().hex}
         models.tag(version, {_CLAIM: json.dumps(claim)})
-        models.crown([*line, version])
+        models.set_champion([*line, version])
         if (winner := _settle(models, version, line, earlier_claims)) == version:
             return True, verdict
         return False, compare_with(models, evaluation, winner).noting([_outrun(winner)], winner)
@@ -129,13 +129,13 @@ def _settle(models: Registry, version: int, line: list[int], earlier_claims: Cla
     """Leave the alias with the best of `version` and those that won at the same time. Returns that one."""
     over = line[-1] if line else None
     for _ in range(_ROUNDS):
-        written, claims = models.line(), _claims(models)
+        written, claims = models.champions(), _claims(models)
         rivals = {version} | _rivals(over, earlier_claims, claims)
         winner = _best(models, sorted(rivals))
         wanted = [*_line_to(line, claims[winner]["over"]), winner]
         if written[-2:] == wanted[-2:] or not written or written[-1] not in rivals:  # or someone has chosen by hand
             break
-        models.crown(wanted)
+        models.set_champion(wanted)
     for loser in rivals - {winner}:
         models.tag(loser, {"verdict": "worse", "verdict_reasons": _outrun(winner)})
         _offer_as_challenger(models, loser, Evaluation.of_version(models, loser))

@@ -9,7 +9,7 @@ import pandas as pd
 from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel
 
-import vidcap
+from vidcap import software
 from vidcap.tracking.locate import version_of
 
 
@@ -18,7 +18,7 @@ class CaptioningModel(PythonModel):
         from vidcap.captioner import Captioner  # only here, so that packaging a model needs no torch
 
         # A model that was loaded earlier may have brought an older vidcap, whose workers go by the path alone.
-        sys.path.insert(0, str(Path(vidcap.__file__).parents[1]))
+        sys.path.insert(0, str(Path(software.__file__).parents[1]))
         folder = Path(context.artifacts["model"])
         self._captioner = Captioner(folder, version=version_of(folder))
         self._captioner.warm_up()  # or the first request could outlast the server's time limit

@@ -7,7 +7,7 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
 
-from vidcap.recipes.schema import flatten
+from vidcap.settings.schema import flatten
 from vidcap.tracking.runs import keyed_run
 
 Point = tuple[str, float | None, int]  # a metric's name, its value if it has one, and the step

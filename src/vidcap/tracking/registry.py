@@ -56,7 +56,7 @@ class Registry:
         return {alias: int(version) for alias, version in (model.aliases if model else {}).items()}
 
     def champion(self) -> int | None:
-        return line[-1] if (line := self.line()) else None
+        return line[-1] if (line := self.champions()) else None
 
     def has_files(self, version: int) -> bool:
         """False once a version is deleted, or its run is, and `mlflow gc` has removed the files."""
@@ -161,7 +161,7 @@ class Registry:
             return History([*recorded, holder], has_alias=True, moved=True)
         return History(recorded, has_alias=holder is not None, moved=False)
 
-    def line(self) -> list[int]:
+    def champions(self) -> list[int]:
         """The champions so far, the present one last. If that one is gone, the one before it stands in."""
         history = self.history()
         line = list(history.versions)
@@ -171,14 +171,14 @@ class Registry:
             line.pop()
         return line
 
-    def crown(self, line: list[int]) -> None:
+    def set_champion(self, line: list[int]) -> None:
         """Make the last of `line` the champion."""
         self.set_alias(CHAMPION, line[-1])
-        self.write_line(line)
+        self.write_champions(line)
         if self.aliases().get(CHALLENGER) == line[-1]:
             self.client.delete_registered_model_alias(self.name, CHALLENGER)
 
-    def write_line(self, line: list[int]) -> None:
+    def write_champions(self, line: list[int]) -> None:
         from mlflow.exceptions import MlflowException
 
         with suppress(MlflowException):  # as for an alias; `history` mends a tag that was not written

@@ -9,9 +9,7 @@ from vidcap.recipes.job import Job
 from vidcap.scoring import METRICS
 
 
-def render_report(
-    job: Job, result: dict[str, Any], scores: dict[str, Any], validation: dict[str, Any], analysis: dict[str, Any]
-) -> str:
+def render_report(job: Job, result: object, scores: object, validation: object, analysis: dict[str, Any]) -> str:
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["score"] = lambda value: "n/a" if value is None else f"{value:.3f}"
     environment.filters["signed"] = "{:+.3f}".format

@@ -4,7 +4,7 @@ import os
 import re
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import quote, unquote
@@ -21,14 +21,6 @@ if TYPE_CHECKING:
 DATABASE = "mlflow.db"
 
 _GATEWAY = re.compile(r"too many 50[234] error")  # a proxy whose server is down
-_OTHER_REGISTRY = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "MLFLOW_WORKSPACE")
-_VERSION_QUERY = """
-    SELECT COALESCE(storage_location, source), version FROM model_versions AS v
-    WHERE workspace = 'default' AND name = :name AND current_stage != 'Deleted_Internal' AND version = COALESCE(
-        (SELECT version FROM registered_model_aliases WHERE (workspace, name, alias) = (v.workspace, :name, :alias)),
-        :number
-    )
-"""
 
 
 class Unreachable(VidcapError):
@@ -55,20 +47,6 @@ def artifact_location(workspace: Path) -> str | None:
     """For a new experiment. A server chooses its own; a bare database would write under the current folder."""
     uri = tracking_uri(workspace)
     return None if uri.startswith(("http:", "https:", "databricks")) else (workspace.absolute() / ARTIFACTS).as_uri()
-
-
-def look_up_locally(workspace: Path, name: str, reference: str) -> tuple[str, int] | None:
-    """The URI and number of an alias or a version in the workspace's own store. None means: ask MLflow.
-
-    Read from its tables, because importing MLflow takes longer than captioning a clip.
-    """
-    if any(map(os.environ.get, _OTHER_REGISTRY)):
-        return None
-    values = {"name": name, "alias": reference, "number": int(reference) if reference.isdecimal() else None}
-    address = f"{(workspace.absolute() / DATABASE).as_uri()}?mode=ro"
-    with suppress(sqlite3.Error, OverflowError), closing(sqlite3.connect(address, uri=True)) as database:
-        return database.execute(_VERSION_QUERY, values).fetchone()
-    return None
 
 
 @contextmanager

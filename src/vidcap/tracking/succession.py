@@ -25,12 +25,12 @@ def force(models: Registry, version: int, reason: str) -> bool:
     if not models.has_files(version):
         raise VidcapError(f"The files of version {version} are gone, so it cannot be the champion.")
     restore_alias(models)
-    line = models.line()
+    line = models.champions()
     if line[-1:] == [version]:
         return False
     models.tag(version, {"forced_by": _who(), "forced_reason": reason, "forced_at": _now()})
     clear_marks(models, version)
-    models.crown([*line, version])
+    models.set_champion([*line, version])
     return True
 
 
@@ -60,37 +60,37 @@ def roll_back(models: Registry) -> Rollback:
         )
     if retired in versions:
         models.tag(retired, {ROLLED_BACK: f"by {_who()} at {_now()}"})
-    models.crown(earlier)
+    models.set_champion(earlier)
     return Rollback(retired, earlier[-1], notes)
 
 
 def restore_alias(models: Registry) -> None:
     """Give the alias to the champion that stands in for a deleted one, for the clients that ask MLflow."""
-    line = models.line()
-    if line and models.aliases().get(CHAMPION) != line[-1] and models.line() == line:
+    line = models.champions()
+    if line and models.aliases().get(CHAMPION) != line[-1] and models.champions() == line:
         say(f"The champion is gone, so version {line[-1]}, the one before it, is the champion again.")
-        models.crown(line)
+        models.set_champion(line)
 
 
 def record_move(models: Registry) -> None:
     """Remember a champion that was chosen in MLflow itself, so that a later rollback can go to it."""
     if (history := models.history()).moved:
         models.tag(history.versions[-1], {_SET_IN_MLFLOW: "true"})
-        models.write_line(history.versions)
+        models.write_champions(history.versions)
 
 
 def retire_demo(models: Registry, real: Evaluation) -> None:
     """The demo's model gives way to any model of real data, unless those data are the demo's own clips."""
-    line = models.line()
+    line = models.champions()
     if not line or not models.is_synthetic(line[-1]):
         return
     if len(Evaluation.of_version(models, line[-1]).unseen(real.val)) < len(real.val):
         return
     rest = [version for version in line if models.has_files(version) and not models.is_synthetic(version)]
-    if models.line() == line:
+    if models.champions() == line:
         say(f"Version {line[-1]} was trained on the demo's synthetic clips, so it is no longer the champion.")
         if rest:
-            models.crown(rest)
+            models.set_champion(rest)
         else:
             models.client.delete_registered_model_alias(models.name, CHAMPION)
 

@@ -6,8 +6,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vidcap.data.video import Fit
-from vidcap.features.backbones.base import Backbone, fill, uninitialised
-from vidcap.features.backbones.weights import BARE_WEIGHTS, Assets
+from vidcap.features.assets import Assets
+from vidcap.features.backbones.base import Backbone, fill
+from vidcap.features.backbones.weights import BARE_WEIGHTS
 
 _CHANNELS = {"1": 64, "2": 128, "3a": 256, "3b": 256, "4a": 512, "4b": 512, "5a": 512, "5b": 512}
 
@@ -39,8 +40,7 @@ def load(name: str, weights: Assets, device: torch.device, dtype: torch.dtype) -
         key.replace(".conv.", ".").replace("conv1a", "conv1").replace("conv2a", "conv2"): value
         for key, value in stored.items()
     }
-    with uninitialised():
-        network = C3D()
+    network = C3D()
     fill(network, renamed, "C3D")
     network.to(device, dtype, memory_format=torch.channels_last_3d).eval()  # type: ignore[call-overload]
     # Each port was published with its own preprocessing of RGB from 0 to 255.

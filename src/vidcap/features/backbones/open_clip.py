@@ -8,9 +8,10 @@ from torch import Tensor, nn
 
 from vidcap.data.video import Fit
 from vidcap.errors import VidcapError
-from vidcap.features.backbones.base import Backbone, TextEncoder, uninitialised
+from vidcap.features.assets import Assets
+from vidcap.features.backbones.base import Backbone, TextEncoder
 from vidcap.features.backbones.preprocessing import check_preprocessing
-from vidcap.features.backbones.weights import BARE_WEIGHTS, Assets
+from vidcap.features.backbones.weights import BARE_WEIGHTS
 
 _LENGTH_STEP = 4  # tokens
 
@@ -20,10 +21,9 @@ def load(name: str, weights: Assets, device: torch.device, dtype: torch.dtype) -
     configured = (folder / "open_clip_config.json").exists()
     source = f"local-dir:{folder}" if configured else name.split("/")[1]
     try:
-        with uninitialised():
-            model: Any = open_clip.create_model(
-                source, None if configured else str(folder / BARE_WEIGHTS), require_pretrained=True
-            )
+        model: Any = open_clip.create_model(
+            source, None if configured else str(folder / BARE_WEIGHTS), require_pretrained=True
+        )
     except (RuntimeError, ValueError) as error:
         raise VidcapError(f"open_clip cannot load {name}: {str(error)[:300]}") from error
     model.to(device, dtype).eval()

@@ -9,17 +9,17 @@ from timm.data import create_transform, resolve_model_data_config
 
 from vidcap.data.video import Fit
 from vidcap.errors import VidcapError
-from vidcap.features.backbones.base import Backbone, fill, uninitialised
+from vidcap.features.assets import Assets
+from vidcap.features.backbones.base import Backbone, fill
 from vidcap.features.backbones.preprocessing import check_preprocessing
-from vidcap.features.backbones.weights import Assets, model_files
+from vidcap.features.backbones.weights import model_files
 
 
 def load(name: str, weights: Assets, device: torch.device, dtype: torch.dtype) -> Backbone:
     folder = weights.folder
     source = f"local-dir:{folder}" if (folder / "config.json").exists() else name.removeprefix("timm/")
     try:
-        with uninitialised():
-            network = timm.create_model(source, num_classes=0)
+        network = timm.create_model(source, num_classes=0)
     except RuntimeError as error:
         raise VidcapError(f"timm cannot build {name}: {error}") from error
     tensors = load_file(next(path for path in model_files(folder, "timm").values() if path.suffix == ".safetensors"))

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from vidcap.data.video import Fit
 from vidcap.errors import VidcapError, some
+from vidcap.features.assets import Assets
 from vidcap.features.backbones.base import IMAGENET_MEAN, IMAGENET_STD, Backbone, TextEncoder
 from vidcap.features.backbones.preprocessing import check_preprocessing
-from vidcap.features.backbones.weights import Assets
 from vidcap.storage import read_json
 
 _CONVNEXT_WARPS_FROM = 384  # pixels; at this size and above, processors with a `crop_pct` do not crop

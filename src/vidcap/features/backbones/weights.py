@@ -3,18 +3,17 @@
 import shutil
 import tempfile
 from collections.abc import Collection
-from dataclasses import dataclass
 from fnmatch import filter as matching
 from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
 from vidcap.errors import VidcapError, without_secrets
+from vidcap.features.assets import Assets
 from vidcap.memo import Memo
-from vidcap.storage import FORMAT, digest, link_or_copy, publish_once
+from vidcap.storage import digest, link_or_copy, publish_once
 
 BARE_WEIGHTS = "weights.safetensors"  # a checkpoint that came without its library's configuration
-LIBRARIES = ("torch", "torchvision", "timm", "open-clip-torch", "transformers")
 MEMO = "weights.jsonl"  # in a state folder
 
 _TOKENIZER = (
@@ -34,16 +33,6 @@ _WEIGHTS_FILES = {  # in order of preference
 }
 
 Family = Literal["timm", "open_clip", "googlenet", "c3d", "transformers"]
-
-
-@dataclass(frozen=True)
-class Assets:
-    """The folder that an extractor needs beside its settings."""
-
-    folder: Path
-    hash: str
-    revision: str | None = None  # the hub's commit, if that is where the files came from
-    format: int = FORMAT  # of the model that holds them
 
 
 def family_of(backbone: str) -> Family:

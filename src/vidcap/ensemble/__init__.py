@@ -1,0 +1,1 @@
+"""The generators at work together: their pool of candidates, and the pick among them."""

@@ -1,0 +1,1 @@
+"""The training loop, and what any network needs to use it."""

@@ -1,0 +1,1 @@
+"""Typed settings, and how they are built from YAML or JSON."""

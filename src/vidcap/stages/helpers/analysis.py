@@ -1,0 +1,136 @@
+"""What the gate and the report need to know about a model's captions of the held-out clips."""
+
+import base64
+from collections import Counter, defaultdict
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+
+from vidcap.data.text import sentence, tokenize, words
+from vidcap.data.video import Clip, Fit, sample_frames
+from vidcap.data.workers import results
+from vidcap.ensemble.ensemble import Choice
+from vidcap.ensemble.fluency import dangles, repeats
+from vidcap.scoring.per_clip import References
+from vidcap.scoring.significance import bootstrap
+from vidcap.settings.sections import ENSEMBLE
+from vidcap.stages.helpers.layout import Layout
+from vidcap.stages.helpers.outputs import COPIES, CORPUS, HASHES, PATHS
+from vidcap.storage import digest
+
+_EXAMPLES = 4  # of the best clips, and of the worst
+_BASELINE_CLIPS, _BASELINE_SENTENCES = 500, 50
+
+
+def analyse(
+    layout: Layout,
+    references: dict[str, list[list[str]]],
+    choices: list[Choice],
+    captions: dict[str, dict[str, list[str]]],
+    decoder: str,
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The evaluation, from which any two models can be compared later, and the analysis. `choices` are val's."""
+    corpus, hashes, paths, copies = CORPUS.read(layout), HASHES.read(layout), PATHS.read(layout), COPIES.read(layout)
+
+    def identities(split: str) -> list[dict[str, str]]:
+        # The label still names a clip after it is re-encoded, or when only its features are at hand.
+        pairs = zip(corpus["splits"][split], references[split], strict=True)
+        return [{"hash": hashes[clip], "label": digest([clip, sorted(texts)])[:32]} for clip, texts in pairs]
+
+    clips = [
+        {"id": clip, **identity, "category": category, "references": texts, "caption": choice.caption}
+        for clip, identity, category, texts, choice in zip(
+            corpus["splits"]["val"],
+            identities("val"),
+            corpus["categories"]["val"],
+            references["val"],
+            choices,
+            strict=True,
+        )
+    ]
+    for clip in clips:  # an earlier model may have been trained on them
+        clip["copies"] = copies.get(str(clip["id"]), [])
+    evaluation = {
+        "val": clips,
+        "trained": sorted({name for identity in identities("train") for name in identity.values()}),
+        "baseline": fixed_sentence(references["train"]),
+        "arrays": {},
+    }
+
+    truths = {split: References.of_captions(references[split]) for split in references if split in captions}
+    truth = truths["val"]
+    ciders = truth.score_captions(captions["val"][ENSEMBLE]).cider
+    ranked = np.argsort(-ciders, kind="stable").tolist()
+    shown = min(_EXAMPLES, len(ranked) // 2)
+    examples = [clips[at] | {"CIDEr": ciders[at]} for at in ranked[:shown] + ranked[::-1][:shown]]
+    strips = results(_film_strip, [Clip(Path(paths[clip["id"]]), decoder) for clip in examples if paths])
+    for example, strip in zip(examples, strips, strict=False):
+        example["frames"] = strip if isinstance(strip, str) else None
+    texts = [words(choice.caption) for choice in choices]
+    analysis = {
+        "intervals": {split: _intervals(each, captions[split]) for split, each in truths.items()},
+        "oracle": _oracle(truth, choices),
+        "baseline": {
+            "caption": evaluation["baseline"],
+            "CIDEr": truth.score_captions([str(evaluation["baseline"])] * len(clips)).cider.mean(),
+        },
+        "picked": dict(Counter(source for choice in choices for source in choice.candidates[0].sources)),
+        "dangling": np.mean([dangles(caption) for caption in texts]),
+        "repeating": np.mean([repeats(caption) for caption in texts]),
+        "categories": _by_category(corpus["categories"]["val"], ciders),
+        "best": examples[:shown],
+        "worst": examples[shown:],
+        "candidates": [
+            {"id": clip["id"], "CIDEr": cider, **asdict(choice)}
+            for clip, cider, choice in zip(clips, ciders, choices, strict=True)
+        ],
+    }
+    return evaluation, analysis
+
+
+def fixed_sentence(train: list[list[str]]) -> str:
+    """The one sentence that scores best on the training clips: what a model that sees nothing could say."""
+    sample = train[:: -(-len(train) // _BASELINE_CLIPS)]
+    common = Counter(tuple(words(caption)) for clip in sample for caption in clip).most_common(_BASELINE_SENTENCES)
+    truth, everywhere = References.of_captions(sample), np.arange(len(sample))
+    return sentence(max(common, key=lambda pair: truth.cider([pair[0]] * len(sample), everywhere).mean())[0])
+
+
+def _intervals(truth: References, systems: dict[str, list[str]]) -> dict[str, Any]:
+    scores = {system: truth.score_captions(captions) for system, captions in systems.items()}
+    best = max((system for system in systems if system != ENSEMBLE), key=lambda system: scores[system].cider.mean())
+    return {
+        "systems": {
+            system: {metric: [each.low, each.high] for metric, each in bootstrap(clips).items()}
+            for system, clips in scores.items()
+        },
+        "lead": {"over": best, **asdict(bootstrap(scores[ENSEMBLE], scores[best])["CIDEr"])},
+    }
+
+
+def _oracle(truth: References, choices: list[Choice]) -> dict[str, float]:
+    """The scores of a picker that could see the references."""
+    best = []
+    owners = np.repeat(np.arange(len(choices)), [len(choice.candidates) for choice in choices])
+    ciders = truth.cider([tokenize(each.caption) for choice in choices for each in choice.candidates], owners)
+    for index, choice in enumerate(choices):
+        best.append(choice.candidates[ciders[owners == index].argmax()].caption)
+    return {metric: float(value) for metric, value in truth.score_captions(best).totals().items()}
+
+
+def _by_category(categories: list[str | None], ciders: np.ndarray) -> list[dict[str, Any]]:
+    groups = defaultdict(list)
+    for category, cider in zip(categories, ciders, strict=True):
+        if category:
+            groups[category].append(cider)
+    rows = [{"category": name, "clips": len(each), "CIDEr": np.mean(each)} for name, each in groups.items()]
+    return sorted(rows, key=lambda row: -row["CIDEr"])
+
+
+def _film_strip(clip: Clip) -> str:
+    """Four frames side by side, as base64 JPEG."""
+    strip = np.hstack(list(sample_frames(clip, Fit(scale=96), 4)))
+    return base64.b64encode(cv2.imencode(".jpg", strip[:, :, ::-1], [cv2.IMWRITE_JPEG_QUALITY, 80])[1].data).decode()
