@@ -41,7 +41,7 @@ def modules_called(monkeypatch):
     """The source files whose functions run. The workers' tasks run in this process, so that they are seen too."""
     files = set()
 
-    def converse(stream, function, task):
+    def exchange(stream, function, task):
         result = function(task)
         for item in result if hasattr(result, "__next__") else [result]:
             stream._put(("item", item))
@@ -51,7 +51,7 @@ def modules_called(monkeypatch):
             files.add(frame.f_code.co_filename)
 
     with monkeypatch.context() as patch:
-        patch.setattr(workers._Stream, "_converse", converse)
+        patch.setattr(workers._Stream, "_exchange", exchange)
         threading.setprofile(note), sys.setprofile(note)
         try:
             yield files

@@ -153,6 +153,5 @@ def test_a_file_that_was_away_for_a_moment_is_not_remembered_as_bad(validate, vi
 
     with monkeypatch.context() as patch:
         patch.setattr(stage, "with_retry", while_away)
-        patch.setattr(stage, "_exclude_copies", lambda *_: None)
         assert [clip["id"] for clip in validate()["excluded"]] == ["c5"]
     assert validate()["excluded"] == []

@@ -12,7 +12,7 @@ _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\ud
 
 
 class VidcapError(Exception):
-    """Its message gives the cause and the fix."""
+    """A failure whose message gives the cause and the fix."""
 
 
 class ClipError(VidcapError):

@@ -32,7 +32,7 @@ def cores() -> int:
 
 @cache
 def tune_process() -> None:
-    """For vidcap's own processes; a program that imports it keeps its settings.
+    """Tune memory management. Only vidcap's own processes call this, so a program that imports it is unaffected.
 
     The collector would take a third of the time to import torch, MLflow or DVC. And glibc would hand freed
     tensors back to the system, which then spends a seventh of a network's pass on page faults.

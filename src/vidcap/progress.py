@@ -52,9 +52,10 @@ def reporting(label: str, total: int | None, unit: str) -> Iterator[Progress]:
 
     def report() -> None:
         if sys.stderr.isatty():
-            with tqdm(bar_format="{desc}", file=sys.stderr, leave=False) as line:
-                while not finished.wait(0.5):
-                    line.set_description_str(str(progress))
+            if not finished.wait(1):
+                with tqdm(desc=str(progress), bar_format="{desc}", file=sys.stderr, leave=False) as line:
+                    while not finished.wait(0.5):
+                        line.set_description_str(str(progress))
         else:
             seconds = _FIRST_LINE_SECONDS
             while not finished.wait(seconds):

@@ -21,7 +21,7 @@ def default_workspace() -> Path:
 
 
 def cache_folder() -> Path:
-    """For what only saves time, across workspaces."""
+    """The folder for what all workspaces share, and what is safe to delete."""
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "vidcap")  # noqa: PTH111
 
 

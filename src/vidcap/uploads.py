@@ -27,7 +27,7 @@ def max_upload_bytes() -> int:
 
 def video_bytes(value: Any) -> bytes | None:
     """MLflow decodes base64 only in some forms of request, and hands on the others as text or as that text's bytes."""
-    if isinstance(value, str | bytes):
+    if isinstance(value, str | bytes) and value.isascii():
         with suppress(ValueError):  # no video is itself valid base64
             return base64.b64decode(value[:0].join(value.splitlines()), validate=True)  # type: ignore[arg-type]
     return value if isinstance(value, bytes) else None

@@ -56,8 +56,8 @@ def score(predictions: Path, captions: tuple[str, ...], subset: bool, as_json: b
         from vidcap.scoring import coco
 
         clips = read_captions([Path(path) for path in captions])
-        said = match_predictions(predictions, clips, subset)
-        (scores,) = coco.score([list(said.values())], [clips[name].captions for name in said], meteor)
+        predicted = match_predictions(predictions, clips, subset)
+        (scores,) = coco.score([list(predicted.values())], [clips[name].captions for name in predicted], meteor)
     if scores["METEOR"] is None:
         say(MISSING)
     if scores["CIDEr"] is None:
@@ -65,4 +65,6 @@ def score(predictions: Path, captions: tuple[str, ...], subset: bool, as_json: b
     if as_json:
         emit(scores)
     else:
-        print_table(["clips", *scores], [[len(said), *("n/a" if x is None else f"{x:.4f}" for x in scores.values())]])
+        print_table(
+            ["clips", *scores], [[len(predicted), *("n/a" if x is None else f"{x:.4f}" for x in scores.values())]]
+        )

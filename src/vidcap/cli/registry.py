@@ -78,19 +78,9 @@ def compare(first: str, second: str, model_name: str, workspace: Path, as_json: 
         click.echo(f"\nOnly {result['clips']} of B's validation clips are fair to both, which is too few to compare.")
         return
     click.echo()
-    print_table(
-        [f"on {result['clips']:,} clips", "A", "B", "B - A", "95% interval"],
-        [
-            [
-                metric,
-                figure(row["a"]),
-                figure(row["b"]),
-                f"{row['value']:+.3f}",
-                f"{row['low']:+.3f} to {row['high']:+.3f}",
-            ]
-            for metric, row in result["scores"].items()
-        ],
-    )
+    cells = "{a:.3f}", "{b:.3f}", "{value:+.3f}", "{low:+.3f} to {high:+.3f}"
+    rows = [[metric, *(cell.format(**row) for cell in cells)] for metric, row in result["scores"].items()]
+    print_table([f"on {result['clips']:,} clips", "A", "B", "B - A", "95% interval"], rows)
     if result["changed"]:
         click.echo()
         rows = [[row["id"], f"{row['CIDEr']:+.2f}", row["a"], row["b"]] for row in result["changed"]]
@@ -120,20 +110,13 @@ def promote(version: str, force: bool, reason: str | None, model_name: str, work
         else:
             promoted, verdict = promotion.gate(known, number, Evaluation.of_version(known, number))
         champion = known.champion()
+    reasons = printable(" ".join(verdict.reasons)) if verdict else ""
     if as_json:
         emit({"version": number, "promoted": promoted, "champion": champion, "verdict": verdict and asdict(verdict)})
     elif champion == number:
-        click.echo(
-            printable(
-                " ".join([f"Version {number} is the champion.", *(verdict.reasons if verdict and promoted else [])])
-            )
-        )
+        click.echo(f"Version {number} is the champion. {reasons if promoted else ''}".rstrip())
     if champion != number and verdict:
-        say(
-            printable(
-                f"Version {number} is not promoted: the verdict is {verdict.verdict}. {' '.join(verdict.reasons)}"
-            )
-        )
+        say(f"Version {number} is not promoted: the verdict is {verdict.verdict}. {reasons}")
         say(f'To promote it all the same: vidcap promote {number} --force --reason "..."')
         sys.exit(1)
 

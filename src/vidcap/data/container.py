@@ -1,4 +1,4 @@
-"""Open a video file safely, find its film, and tell whether the file is whole."""
+"""Open a video file safely, find its video stream, and tell whether the file is whole."""
 
 import errno
 import math
@@ -45,7 +45,7 @@ class Container:
                     raise
                 raise TransientError(f"cannot be read: {error.strerror}") from error
             self.format = self.input.format.name.split(",")[0]
-            self.stream = self._film()
+            self.stream = self._video_stream()
             self.stream.codec_context.thread_count = 1  # parallelism comes from worker processes
             self.step = 1 / float(self.stream.guessed_rate or self.stream.average_rate or 25)
             self.declared = self._declared()
@@ -58,18 +58,18 @@ class Container:
             limits.check_duration(self.declared or self._file_declared)
             self.close = stack.pop_all().close
 
-    def _film(self) -> av.VideoStream:
-        films = [stream for stream in self.input.streams.video if not stream.disposition & Disposition.attached_pic]
-        if not films:
+    def _video_stream(self) -> av.VideoStream:
+        videos = [stream for stream in self.input.streams.video if not stream.disposition & Disposition.attached_pic]
+        if not videos:
             raise ClipError("no video stream")
         best = self.input.streams.best("video")
-        film = next((stream for stream in films if best and stream.index == best.index), films[0])
-        if film.codec_context is None:
+        video = next((stream for stream in videos if best and stream.index == best.index), videos[0])
+        if video.codec_context is None:
             raise ClipError("its video codec is not one that FFmpeg decodes")
-        return film
+        return video
 
     def _declared(self) -> float:
-        """The film's own duration, or 0 where the file states none; the container's may be that of longer sound."""
+        """The stream's own duration, or 0 where the file states none; the container's may be that of longer sound."""
         stream, tick = self.stream, float(self.stream.time_base or 0)
         if self.format == "avi" and 0 < stream.frames < 2**30:  # FFmpeg shrinks `duration` to what is left of the file
             return stream.frames * tick
@@ -81,7 +81,7 @@ class Container:
         return 0.0
 
     def packets(self) -> Iterator[av.Packet]:
-        """The film's packets from the present position, ending with the empty one that drains the decoder."""
+        """The video stream's packets from the present position, ending with the empty one that drains the decoder."""
         try:
             for packet in self.input.demux(self.stream) if self.declared else self.input.demux():
                 if packet.pts is not None and packet.time_base:
@@ -102,7 +102,7 @@ class Container:
         return dropwhile(lambda packet: not packet.is_keyframe, self.packets())
 
     def check_whole(self, seconds: float) -> None:
-        """Call at the end of the packets, with the span of the film that was found."""
+        """Call at the end of the packets, with the span of the video that was found."""
         found, declared = (seconds, self.declared) if self.declared else (self._reached, self._file_declared)
         if found < _WHOLE * declared and declared - found > max(_SLACK_SECONDS, 2 * self.step):
             raise ClipError(f"cut short: {found:.1f} of its {declared:.1f} seconds are there")

@@ -5,13 +5,22 @@ clip's duration, so a copy that was trimmed is not found.
 """
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from vidcap.data.colour import BT601_TO_BT709
 from vidcap.data.video import Clip, Fit, check, timed_frames
+from vidcap.data.workers import results, with_retry
+from vidcap.errors import ClipError, TransientError, stop_if_transient
+from vidcap.memo import Memo
+from vidcap.progress import reporting
+from vidcap.software import code_hash
+from vidcap.storage import digest
 
 _SAMPLES, _SPANS, _SIDE = 32, 4, 6  # a signature is the mean thumbnail of each span of time
 _DIMENSIONS = 16  # of the search tree
@@ -35,6 +44,32 @@ class Signature:
     frames: int
     motion: float  # the root mean square change between thumbnails
     pixels: str  # base64, so that a signature can be stored as JSON
+
+
+@dataclass(frozen=True)
+class Video:
+    path: Path
+    hash: str
+    signature: Signature
+
+
+def find_copies(clips: Mapping[str, Video], originals: Mapping[str, Video], verdicts: Memo) -> dict[str, list[str]]:
+    """For each clip that is a copy, the names of its originals."""
+    ours, theirs, code = list(clips), list(originals), code_hash(__name__)
+    found = suspects([each.signature for each in clips.values()], [each.signature for each in originals.values()])
+    pairs = {(ours[a], theirs[b]): (clips[ours[a]], originals[theirs[b]]) for a, b in found}
+    keys = {names: digest([code, a.hash, b.hash]) for names, (a, b) in pairs.items()}
+    unseen = [names for names in pairs if verdicts.get(keys[names]) is None]
+    with reporting("comparing similar clips", len(unseen), "pair") as progress:
+        for at, outcome in with_retry(partial(results, are_copies), [pairs[names] for names in unseen]):
+            if isinstance(outcome, ClipError):  # both have decoded before, so this is no fault of theirs
+                stop_if_transient([(" or ".join(unseen[at]), TransientError(outcome))])
+            verdicts.put(keys[unseen[at]], outcome)
+            progress.update()
+    copies = defaultdict(list)
+    for name, original in (names for names in pairs if verdicts.get(keys[names])):
+        copies[name].append(original)
+    return copies
 
 
 def signature_of(clip: Clip) -> Signature:
@@ -66,12 +101,13 @@ def suspects(clips: Sequence[Signature], originals: Sequence[Signature]) -> Iter
                 yield clip, int(original)
 
 
-def are_copies(pair: Sequence[tuple[Clip, int]]) -> bool:
-    """Whether the frames of one clip are among those of the other. Each clip comes with its number of frames."""
-    (sparse, count), (dense, _) = sorted(pair, key=lambda item: item[1])
+def are_copies(pair: tuple[Video, Video]) -> bool:
+    """Whether the frames of the video that has fewer are among those of the other."""
+    sparse, dense = (Clip(each.path) for each in sorted(pair, key=lambda each: each.signature.frames))
+    count = min(each.signature.frames for each in pair)
     fit, chosen = Fit(stretch=(_FINE_SIDE, _FINE_SIDE)), np.linspace(0, count - 1, _PROBES).round().astype(int)
     taken = {at: (time, pixels()) for at, (time, pixels) in enumerate(timed_frames(sparse, fit)) if at in chosen}
-    times, probes = (np.array(values) for values in zip(*(taken[at] for at in chosen), strict=True))
+    times, probes = (np.array(values) for values in zip(*(taken[at] for at in chosen if at in taken), strict=True))
     shifted = np.stack([(probes @ shift.T).clip(0, 255) for shift in _COLOUR_SHIFTS])
     matched = np.zeros(shifted.shape[:2], bool)
     for time, pixels in timed_frames(dense, fit):
@@ -79,7 +115,7 @@ def are_copies(pair: Sequence[tuple[Clip, int]]) -> bool:
             return False
         if (near := abs(times - time) <= _TIME_SLACK / count).any():
             matched[:, near] |= _match(shifted[:, near], pixels())
-    return bool(matched.sum(axis=1).max() >= _PROBES - 1)
+    return bool(matched.sum(axis=1).max() >= len(times) - 1)
 
 
 def _match(probes: np.ndarray, frame: np.ndarray) -> np.ndarray:

@@ -73,7 +73,7 @@ def _pixels(frame: Any, untagged_hd: bool, _lane: int) -> np.ndarray:
 
 
 def _timeline(container: Container) -> tuple[list[float], float, av.VideoFrame]:
-    """Frame times and the film's span, from the packets, and the first frame, which alone is decoded."""
+    """Frame times and the video's span, from the packets, and the first frame, which alone is decoded."""
     tick = float(container.stream.time_base or 0)
     spans = []
     first: list[av.VideoFrame] = []

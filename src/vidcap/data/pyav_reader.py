@@ -29,7 +29,7 @@ Timed = tuple[float, float, av.VideoFrame]
 
 
 @dataclass
-class _Misled(Exception):
+class _ShortcutFailed(Exception):
     """A shortcut went wrong, so the rest must come from a new reader that decodes every packet that it reads."""
 
     may_seek: bool
@@ -70,9 +70,9 @@ class PyAVReader:
             for timed in self._with_shortcuts():
                 given = timed[0]
                 yield timed
-        except _Misled as misled:
+        except _ShortcutFailed as failure:
             with closing(PyAVReader(self._path)) as again:
-                again._may_seek, again._may_skip = misled.may_seek, False
+                again._may_seek, again._may_skip = failure.may_seek, False
                 for timed in again._frames():
                     if timed[0] > given:
                         yield timed
@@ -96,7 +96,7 @@ class PyAVReader:
                 break
             self._sought = None
             if self._may_skip and self.wanted and (self._undecodable or frame.is_corrupt or not in_order):
-                raise _Misled(may_seek=True)  # what was skipped matters after all
+                raise _ShortcutFailed(may_seek=True)  # what was skipped matters after all
             end = start + (frame.duration * tick if frame.duration and timed else container.step)
             limits.check_duration(start)
             yield start, end, frame
@@ -104,9 +104,9 @@ class PyAVReader:
                 aimed = self._sought = self.wanted
                 frames = self._decode(container.packets_from(self._origin + aimed - margin))
         if self._sought is not None:  # past the wanted frame, or at nothing: only reading it all can tell what is there
-            raise _Misled(may_seek=False)
+            raise _ShortcutFailed(may_seek=False)
         if self._may_skip and self.wanted and self._undecodable:
-            raise _Misled(may_seek=True)
+            raise _ShortcutFailed(may_seek=True)
         if self._origin is None:
             raise ClipError("no frame could be decoded")
         container.check_whole(end)

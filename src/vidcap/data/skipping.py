@@ -16,7 +16,7 @@ def needed(
     None means that the decoder was emptied, to start again at the key frame that follows.
     """
     held: list[av.Packet] = []  # shown no later than the wanted time, so a key frame may yet make them needless
-    latest = shown = -math.inf  # of all times so far; of those up to the wanted one
+    latest = shown = -math.inf  # the greatest time so far, and the greatest up to the wanted one
     jumped, ordered = False, True
     for packet in packets:
         time = packet.pts

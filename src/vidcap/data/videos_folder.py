@@ -47,10 +47,10 @@ def list_folder(folder: Path) -> Listing:
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         files = [Path(parent, name) for name in names if not name.startswith(".")]
-        films = {file.stem for file in files if file.suffix.lower() in VIDEO_SUFFIXES - _PICTURE_SUFFIXES}
+        video_stems = {file.stem for file in files if file.suffix.lower() in VIDEO_SUFFIXES - _PICTURE_SUFFIXES}
         for file in files:
             suffix = file.suffix.lower()
-            is_video = suffix in VIDEO_SUFFIXES and not (suffix in _PICTURE_SUFFIXES and file.stem in films)
+            is_video = suffix in VIDEO_SUFFIXES and not (suffix in _PICTURE_SUFFIXES and file.stem in video_stems)
             (found.videos if is_video else found.others).append(file)
     return Listing(sorted(found.videos), sorted(found.others), sorted(found.unreadable))
 

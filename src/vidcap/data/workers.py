@@ -30,7 +30,7 @@ Task = TypeVar("Task")
 Item = TypeVar("Item")
 
 DEADLINE_SECONDS = 120.0  # without a decoded frame; generous, because a first clip may compile kernels
-_LOST_IN_A_ROW = 5  # so many workers are not lost to bad clips
+_LOST_IN_A_ROW = 5  # this many losses mean a fault in the environment, not in the clips
 _ONE_THREAD = {f"{library}_NUM_THREADS": "1" for library in ("OMP", "OPENBLAS", "MKL", "NUMBA")}
 _ONE_THREAD["OPENCV_FOR_THREADS_NUM"] = "1"
 
@@ -169,12 +169,12 @@ class _Stream:
 
     def relay(self, function: Callable[[Any], Any], task: Any) -> None:
         try:
-            outcome = self._converse(function, task)
-        except Exception as error:  # for the caller to raise, who would otherwise wait for ever
+            outcome = self._exchange(function, task)
+        except Exception as error:  # the caller raises it; otherwise the caller would wait for ever
             outcome = error
         self._put(("end", outcome))
 
-    def _converse(self, function: Callable[[Any], Any], task: Any) -> Exception | None:
+    def _exchange(self, function: Callable[[Any], Any], task: Any) -> Exception | None:
         worker: _Worker | None = _acquire_worker()
         assert worker
         try:

@@ -34,7 +34,7 @@ class ClipCache:
             np.save(draft, array)
 
     def fill(self, group: Extractors, clips: Mapping[str, Path]) -> dict[str, ClipError]:
-        """Compute those of one pass's features that the clips, given by hash, lack. Returns why some failed."""
+        """Cache one pass's features for each clip that lacks them. Clips are given, and failures returned, by hash."""
         for extractor in group.values():
             self._adopt_format1(extractor, clips)
         lacking: dict[tuple[str, ...], list[str]] = {}

@@ -53,7 +53,7 @@ class Feature(Kind):
         return None
 
     def model_files(self, assets: Assets) -> dict[str, Path]:
-        """Those of its assets that a registered model must hold."""
+        """The files among its assets that a registered model must hold."""
         return {path.name: path for path in assets.folder.glob("*.safetensors")}
 
     def fitting_key(self, clips: Iterable[str], decoder: str) -> str | None:

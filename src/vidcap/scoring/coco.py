@@ -16,13 +16,13 @@ Scores = dict[str, float | None]
 def score(systems: Iterable[Sequence[str]], references: Sequence[Sequence[str]], meteor: Meteor) -> Iterator[Scores]:
     """Each system has one caption for each clip. CIDEr weighs words by clip, so it needs two clips."""
     truth = {index: [" ".join(tokenize(caption)) for caption in clip] for index, clip in enumerate(references)}
-    with ThreadPoolExecutor(1) as java:  # which works while Python does
+    with ThreadPoolExecutor(1) as java:  # METEOR is computed while Python computes the other metrics
         for captions in systems:
             lines = [" ".join(tokenize(caption)) for caption in captions]
             pending = java.submit(meteor.score, lines, list(truth.values()))
-            said = {index: [line] for index, line in enumerate(lines)}
-            bleu = float(Bleu(4).compute_score(truth, said, verbose=0)[0][3])
-            rouge = float(Rouge().compute_score(truth, said)[0])
-            cider = float(Cider().compute_score(truth, said)[0]) if len(said) > 1 else None
+            predicted = {index: [line] for index, line in enumerate(lines)}
+            bleu = float(Bleu(4).compute_score(truth, predicted, verbose=0)[0][3])
+            rouge = float(Rouge().compute_score(truth, predicted)[0])
+            cider = float(Cider().compute_score(truth, predicted)[0]) if len(predicted) > 1 else None
             meteors = pending.result()
             yield {"BLEU-4": bleu, "METEOR": meteors[-1] if meteors else None, "ROUGE-L": rouge, "CIDEr": cider}

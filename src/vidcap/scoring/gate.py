@@ -42,7 +42,7 @@ def judge(
     allowed = 1 - settings.confidence
     gains = ours.cider - theirs.cider
     p_gain, p_loss = p_value(gains, settings.resamples), p_value(-gains, settings.resamples)
-    if p_gain <= allowed:  # only now could METEOR change the verdict, and its JVM takes seconds to start
+    if p_gain <= allowed:  # METEOR matters only in this case, and its JVM takes seconds to start
         with Meteor() as meteor:
             ours, theirs = (truth.score_captions(captions, meteor) for captions in (challenger, champion))
         differences = bootstrap(ours, theirs, settings.resamples)

@@ -10,11 +10,11 @@ from typing import Any
 
 from vidcap.data import limits, video
 from vidcap.data.captions import SPLITS, Annotation, read_captions, seeded_split
-from vidcap.data.copies import Signature, are_copies, signature_of, suspects
+from vidcap.data.copies import Signature, Video, find_copies, signature_of
 from vidcap.data.demo import demo_data
 from vidcap.data.videos_folder import NameIndex, list_folder
 from vidcap.data.workers import results, with_retry
-from vidcap.errors import ClipError, TransientError, VidcapError, some, stop_if_transient, unless_failed
+from vidcap.errors import ClipError, TransientError, VidcapError, some, unless_failed
 from vidcap.features.arrays import content_hash
 from vidcap.features.extractor import Feature
 from vidcap.features.table import checksum
@@ -41,7 +41,7 @@ class Findings:
     paths: dict[str, Path] = field(default_factory=dict)
     hashes: dict[str, str] = field(default_factory=dict)
     arrays: dict[str, str] = field(default_factory=dict)  # by precomputed feature, a fingerprint of its file
-    signatures: dict[str, Signature] = field(default_factory=dict)
+    videos: dict[str, Video] = field(default_factory=dict)
     copies: dict[str, list[str]] = field(default_factory=dict)  # by held-out clip, the hashes of its copies in train
 
     def exclude(self, clip: str, reason: str) -> None:
@@ -183,7 +183,7 @@ def _check_videos(found: Findings, folder: Path, decoder: str, hashes: Memo, ver
         if key in failed:
             found.exclude(clip, f"{found.paths[clip]}: {failed[key]}")
         else:
-            found.signatures[clip] = Signature(**verdicts.get(key))
+            found.videos[clip] = Video(found.paths[clip], found.hashes[clip], Signature(**verdicts.get(key)))
 
 
 def _identify_videos(found: Findings, folder: Path, hashes: Memo) -> None:
@@ -223,28 +223,9 @@ def _exclude_copies(found: Findings, verdicts: Memo) -> None:
         if "train" in clip.splits and (twins := by_hash.get(found.hashes[name])):
             exclude(name, twins, "a byte-identical duplicate")
     train = [name for name, clip in found.clips.items() if "train" in clip.splits]
-    if found.signatures and train and held_out:
-        for name, originals in _same_pictures(found, train, held_out, verdicts).items():
+    if found.videos and train and held_out:
+        candidates = [{name: found.videos[name] for name in names} for names in (train, held_out)]
+        for name, originals in find_copies(candidates[0], candidates[1], verdicts).items():
             exclude(name, originals, "by its pictures, a duplicate")
             for original in originals:
                 found.copies.setdefault(original, []).append(found.hashes[name])
-
-
-def _same_pictures(found: Findings, train: list[str], held_out: list[str], verdicts: Memo) -> dict[str, list[str]]:
-    signatures = [[found.signatures[name] for name in names] for names in (train, held_out)]
-    pairs = [(train[clip], held_out[original]) for clip, original in suspects(*signatures)]
-    code = code_hash("vidcap.data.copies")
-    keys = {pair: digest([code, *(found.hashes[name] for name in pair)]) for pair in pairs}
-    unseen = [pair for pair in pairs if verdicts.get(keys[pair]) is None]
-    tasks = [[(video.Clip(found.paths[name]), found.signatures[name].frames) for name in pair] for pair in unseen]
-    with reporting("comparing similar clips", len(tasks), "pair") as progress:
-        for at, outcome in with_retry(partial(results, are_copies), tasks):
-            if isinstance(outcome, ClipError):  # both have decoded before
-                stop_if_transient([(" or ".join(unseen[at]), TransientError(outcome))])
-            verdicts.put(keys[unseen[at]], outcome)
-            progress.update()
-    originals = defaultdict(list)
-    for name, original in pairs:
-        if verdicts.get(keys[name, original]):
-            originals[name].append(original)
-    return originals

@@ -36,14 +36,16 @@ def compare(models: Registry, first: str, second: str) -> dict[str, Any]:
         if len(clips) < 2:
             return result
         truth = References.of_captions(paired.references)
-        said = paired.others, paired.captions
-        then, now = (truth.score_captions(captions, meteor) for captions in said)
+        predicted = paired.others, paired.captions
+        then, now = (truth.score_captions(captions, meteor) for captions in predicted)
     for metric, lead in bootstrap(now, then).items():
         result["scores"][metric] = {"a": then.totals()[metric], "b": now.totals()[metric], **asdict(lead)}
     gains = now.cider - then.cider
     for at in np.argsort(-abs(gains), kind="stable")[:_CLIPS_SHOWN]:
-        if said[0][at] != said[1][at]:
-            result["changed"].append({"id": clips[at]["id"], "a": said[0][at], "b": said[1][at], "CIDEr": gains[at]})
+        if predicted[0][at] != predicted[1][at]:
+            result["changed"].append(
+                {"id": clips[at]["id"], "a": predicted[0][at], "b": predicted[1][at], "CIDEr": gains[at]}
+            )
     return result
 
 

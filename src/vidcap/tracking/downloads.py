@@ -34,7 +34,7 @@ def downloaded(key: str, download: Callable[[Path], object]) -> Path:
 def _writable_root() -> Path:
     root = cache_folder() / "models"
     with suppress(OSError):
-        root.mkdir(0o700, parents=True, exist_ok=True)  # a model holds captions that it was trained on
+        root.mkdir(0o700, parents=True, exist_ok=True)  # a model holds words of its training captions
     if not all(os.access(folder, os.W_OK) for folder in (root, root.parent)):  # as in a read-only container
         root = Path(tempfile.mkdtemp(prefix="vidcap-"), "models")
         root.mkdir()

@@ -56,7 +56,7 @@ class Evaluation:
         return {clip["id"]: stored[clip[by]] for clip in clips if clip[by] in stored}
 
     def unseen(self, clips: list[ClipRecord]) -> list[ClipRecord]:
-        """Those of another evaluation's clips that this model was neither trained nor validated on."""
+        """The clips of another evaluation that this model was neither trained nor validated on."""
         validated = self.captions_of(clips, "hash") | self.captions_of(clips, "label")
         return [clip for clip in clips if clip["id"] not in validated and not self.trained_on(clip)]
 

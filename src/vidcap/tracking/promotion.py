@@ -2,7 +2,7 @@
 
 MLflow's aliases have no compare-and-swap, and reading back alone is not enough, as the worse of two winners may
 write last. So a winner tags its version with a claim before it writes. Whoever writes last therefore sees the
-claims of all who wrote before, and hands the alias to the best of them. The line of champions, which a rollback
+claims of all who wrote before, and hands the alias to the best of them. The history of champions, which a rollback
 follows, is a second write that can come late too, so it is read back with the alias.
 """
 
@@ -32,17 +32,17 @@ def gate(models: Registry, version: int, evaluation: Evaluation, run_id: str | N
     """
     if not models.has_files(version):
         raise VidcapError(f"The files of version {version} are gone, so it cannot be the champion.")
-    if not any(claim["open"] for claim in _claims(models).values()):  # in a race, the alias is ahead of the line
+    if not any(claim["open"] for claim in _claims(models).values()):  # in a race, the alias is ahead of the history
         succession.record_move(models)
     succession.restore_alias(models)
     if not models.is_synthetic(version):
         succession.retire_demo(models, evaluation)
     for _ in range(_ROUNDS):
-        earlier_claims, line = _claims(models), models.champions()
-        champion = line[-1] if line else None
+        earlier_claims, champions = _claims(models), models.champions()
+        champion = champions[-1] if champions else None
         if champion == version:
             claim = earlier_claims.get(version, {})
-            if claim.get("open") and _settle(models, version, line[:-1], earlier_claims) != version:
+            if claim.get("open") and _settle(models, version, champions[:-1], earlier_claims) != version:
                 continue  # it was killed between writing and settling, and has now lost
             if run_id and claim.get("run") == run_id:
                 return True, from_plain(Verdict, json.loads(models.version(version).tags[_VERDICT]))
@@ -64,10 +64,10 @@ def gate(models: Registry, version: int, evaluation: Evaluation, run_id: str | N
         settled = max((claim.get("contest", 0) for claim in earlier_claims.values() if not claim["open"]), default=0)
         claim = {"over": champion, "contest": settled + 1, "open": True, "run": run_id, "token": uuid.uuid4().hex}
         models.tag(version, {_CLAIM: json.dumps(claim)})
-        models.set_champion([*line, version])
-        if (winner := _settle(models, version, line, earlier_claims)) == version:
+        models.set_champion([*champions, version])
+        if (winner := _settle(models, version, champions, earlier_claims)) == version:
             return True, verdict
-        return False, compare_with(models, evaluation, winner).noting([_outrun(winner)], winner)
+        return False, compare_with(models, evaluation, winner).noting([_lost_race(winner)], winner)
     raise VidcapError(f"The champion kept changing. Try `vidcap promote {version}` when the other runs are done.")
 
 
@@ -125,19 +125,19 @@ def _rivals(over: int | None, earlier: Claims, claims: Claims) -> set[int]:
     return rivals
 
 
-def _settle(models: Registry, version: int, line: list[int], earlier_claims: Claims) -> int:
+def _settle(models: Registry, version: int, champions: list[int], earlier_claims: Claims) -> int:
     """Leave the alias with the best of `version` and those that won at the same time. Returns that one."""
-    over = line[-1] if line else None
+    over = champions[-1] if champions else None
     for _ in range(_ROUNDS):
         written, claims = models.champions(), _claims(models)
         rivals = {version} | _rivals(over, earlier_claims, claims)
         winner = _best(models, sorted(rivals))
-        wanted = [*_line_to(line, claims[winner]["over"]), winner]
+        wanted = [*_history_to(champions, claims[winner]["over"]), winner]
         if written[-2:] == wanted[-2:] or not written or written[-1] not in rivals:  # or someone has chosen by hand
             break
         models.set_champion(wanted)
     for loser in rivals - {winner}:
-        models.tag(loser, {"verdict": "worse", "verdict_reasons": _outrun(winner)})
+        models.tag(loser, {"verdict": "worse", "verdict_reasons": _lost_race(winner)})
         _offer_as_challenger(models, loser, Evaluation.of_version(models, loser))
     if winner == version:
         succession.clear_marks(models, version)
@@ -145,11 +145,15 @@ def _settle(models: Registry, version: int, line: list[int], earlier_claims: Cla
     return winner
 
 
-def _line_to(line: list[int], champion: int | None) -> list[int]:
-    """The line as it stood under `champion`, which may have come after all of those in it."""
+def _history_to(champions: list[int], champion: int | None) -> list[int]:
+    """The history as it stood under `champion`, which may have come after all of those in it."""
     if champion is None:
         return []
-    return line[: len(line) - line[::-1].index(champion)] if champion in line else [*line, champion]
+    return (
+        champions[: len(champions) - champions[::-1].index(champion)]
+        if champion in champions
+        else [*champions, champion]
+    )
 
 
 def _best(models: Registry, versions: list[int]) -> int:
@@ -162,5 +166,5 @@ def _best(models: Registry, versions: list[int]) -> int:
     return best
 
 
-def _outrun(winner: int) -> str:
+def _lost_race(winner: int) -> str:
     return f"It passed the gate, but version {winner} did so at the same time, and it does not beat that one."

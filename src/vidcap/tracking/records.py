@@ -30,24 +30,14 @@ class RunWriter:
 
     def datasets(self, name: str, source: str, splits: Mapping[str, tuple[str, int]]) -> None:
         """Lineage: each split's fingerprint and size."""
-        inputs = [
-            DatasetInput(
-                Dataset(
-                    f"{name} {split}",
-                    content[:32],
-                    "local",
-                    json.dumps({"uri": source}),
-                    None,
-                    json.dumps({"num_rows": size}),
-                ),
-                [InputTag("mlflow.data.context", split)],
-            )
-            for split, (content, size) in splits.items()
-        ]
+        inputs, place = [], json.dumps({"uri": source})
+        for split, (content, size) in splits.items():
+            dataset = Dataset(f"{name} {split}", content[:32], "local", place, profile=json.dumps({"num_rows": size}))
+            inputs.append(DatasetInput(dataset, [InputTag("mlflow.data.context", split)]))
         self.client.log_inputs(self.run_id, inputs)
 
     def table(self, name: str, columns: list[str], rows: list[list[Any]]) -> None:
-        """As `log_table`, which would append the rows again on a retry."""
+        """Log a table. MLflow's `log_table` would append the rows again on a retry."""
         self.client.log_text(self.run_id, json.dumps({"columns": columns, "data": rows}), name)
         self.client.set_tag(self.run_id, "mlflow.loggedArtifacts", json.dumps([{"path": name, "type": "table"}]))
 

@@ -1,4 +1,4 @@
-"""One registered model: its versions, their tags, and the line of its champions."""
+"""One registered model: its versions, their tags, and the history of its champions."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 CHAMPION, CHALLENGER = "champion", "challenger"
 SCORES, MODEL_HASH, ROLLED_BACK = "vidcap.scores", "vidcap.model_hash", "rolled_back"  # tags of a version
 SYNTHETIC = "synthetic demo"  # a run's parameter `data.name`
-_LINE = "vidcap.champions"
-_LINE_LENGTH = 200
+_HISTORY_TAG = "vidcap.champions"
+_HISTORY_LENGTH = 200
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Registry:
         return {alias: int(version) for alias, version in (model.aliases if model else {}).items()}
 
     def champion(self) -> int | None:
-        return line[-1] if (line := self.champions()) else None
+        return champions[-1] if (champions := self.champions()) else None
 
     def has_files(self, version: int) -> bool:
         """False once a version is deleted, or its run is, and `mlflow gc` has removed the files."""
@@ -155,7 +155,7 @@ class Registry:
 
     def history(self) -> History:
         model = self._model()
-        recorded = json.loads(model.tags.get(_LINE, "[]")) if model else []
+        recorded = json.loads(model.tags.get(_HISTORY_TAG, "[]")) if model else []
         holder = int(model.aliases[CHAMPION]) if model and CHAMPION in model.aliases else None
         if holder is not None and recorded[-1:] != [holder]:
             return History([*recorded, holder], has_alias=True, moved=True)
@@ -164,25 +164,25 @@ class Registry:
     def champions(self) -> list[int]:
         """The champions so far, the present one last. If that one is gone, the one before it stands in."""
         history = self.history()
-        line = list(history.versions)
-        if not line or self.has_files(line[-1]):
-            return line if history.has_alias else []  # without the alias, someone took it off on purpose
-        while line and (not self.has_files(line[-1]) or self.is_synthetic(line[-1])):
-            line.pop()
-        return line
+        champions = list(history.versions)
+        if not champions or self.has_files(champions[-1]):
+            return champions if history.has_alias else []  # without the alias, someone took it off on purpose
+        while champions and (not self.has_files(champions[-1]) or self.is_synthetic(champions[-1])):
+            champions.pop()
+        return champions
 
-    def set_champion(self, line: list[int]) -> None:
-        """Make the last of `line` the champion."""
-        self.set_alias(CHAMPION, line[-1])
-        self.write_champions(line)
-        if self.aliases().get(CHALLENGER) == line[-1]:
+    def set_champion(self, champions: list[int]) -> None:
+        """Make the last of `champions` the champion."""
+        self.set_alias(CHAMPION, champions[-1])
+        self.write_champions(champions)
+        if self.aliases().get(CHALLENGER) == champions[-1]:
             self.client.delete_registered_model_alias(self.name, CHALLENGER)
 
-    def write_champions(self, line: list[int]) -> None:
+    def write_champions(self, champions: list[int]) -> None:
         from mlflow.exceptions import MlflowException
 
         with suppress(MlflowException):  # as for an alias; `history` mends a tag that was not written
-            self.client.set_registered_model_tag(self.name, _LINE, json.dumps(line[-_LINE_LENGTH:]))
+            self.client.set_registered_model_tag(self.name, _HISTORY_TAG, json.dumps(champions[-_HISTORY_LENGTH:]))
 
 
 def _if_it_exists(get: Callable[[], Any]) -> Any:

@@ -26,17 +26,18 @@ def local_path(uri: str) -> Path | None:
     return Path(unquote(parts.path)) if parts.scheme in ("", "file") else None
 
 
-def relocate(database: Path) -> None:
-    """Point the store at the artifacts beside it, unless it was made here."""
-    here = database.absolute().with_name(ARTIFACTS)
+def relocate(database: Path, first_location: str) -> None:
+    """Point the store at the artifacts beside it, unless it was made here.
+
+    `first_location` is that of experiment 0, which MLflow makes along with the store, in ARTIFACTS/0.
+    """
+    here, home = database.absolute().with_name(ARTIFACTS), local_path(first_location)
+    if not home or home.parent.name != ARTIFACTS or home.parent.resolve() == here.resolve():
+        return
+    say(f"This workspace was copied or moved from {home.parents[1]}. Its runs now use the files in {here}.")
     with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-        locations = dict(connection.execute("SELECT experiment_id, artifact_location FROM experiments"))
-        home = local_path(locations.get(0, ""))  # MLflow makes experiment 0 with the store, in ARTIFACTS/0
-        if not home or home.parent.name != ARTIFACTS or home.parent.resolve() == here.resolve():
-            return
-        say(f"This workspace was copied or moved from {home.parents[1]}. Its runs now use the files in {here}.")
-        roots = {uri for location in locations.values() if (uri := location.removesuffix("/0")).startswith("file:")}
-        for root in (root for root in roots if root.endswith(f"/{ARTIFACTS}")):
+        roots = {uri.removesuffix("/0") for (uri,) in connection.execute("SELECT artifact_location FROM experiments")}
+        for root in (root for root in roots if root.startswith("file:") and root.endswith(f"/{ARTIFACTS}")):
             _bring_strays(connection, root, here)
             for table, columns in _URI_COLUMNS.items():
                 for column in columns:

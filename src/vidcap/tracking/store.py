@@ -72,9 +72,10 @@ def connected(workspace: Path, create: bool = False) -> Iterator["MlflowClient"]
     try:
         if not has_store(workspace):
             _create_database(workspace)
+        client = MlflowClient(uri, registry_uri)
         if database := _database_in_a_workspace(uri):
-            relocate(database)
-        yield MlflowClient(uri, registry_uri)
+            relocate(database, client.get_experiment("0").artifact_location)
+        yield client
     except (MlflowException, DBAPIError, sqlite3.Error) as error:
         cause = str(error.orig if isinstance(error, DBAPIError) else error)
         advice = "\nIf the disk is full, free some space and give the same command." if "disk" in cause else ""

@@ -25,12 +25,12 @@ def force(models: Registry, version: int, reason: str) -> bool:
     if not models.has_files(version):
         raise VidcapError(f"The files of version {version} are gone, so it cannot be the champion.")
     restore_alias(models)
-    line = models.champions()
-    if line[-1:] == [version]:
+    champions = models.champions()
+    if champions[-1:] == [version]:
         return False
     models.tag(version, {"forced_by": _who(), "forced_reason": reason, "forced_at": _now()})
     clear_marks(models, version)
-    models.set_champion([*line, version])
+    models.set_champion([*champions, version])
     return True
 
 
@@ -66,10 +66,10 @@ def roll_back(models: Registry) -> Rollback:
 
 def restore_alias(models: Registry) -> None:
     """Give the alias to the champion that stands in for a deleted one, for the clients that ask MLflow."""
-    line = models.champions()
-    if line and models.aliases().get(CHAMPION) != line[-1] and models.champions() == line:
-        say(f"The champion is gone, so version {line[-1]}, the one before it, is the champion again.")
-        models.set_champion(line)
+    champions = models.champions()
+    if champions and models.aliases().get(CHAMPION) != champions[-1] and models.champions() == champions:
+        say(f"The champion is gone, so version {champions[-1]}, the one before it, is the champion again.")
+        models.set_champion(champions)
 
 
 def record_move(models: Registry) -> None:
@@ -81,14 +81,14 @@ def record_move(models: Registry) -> None:
 
 def retire_demo(models: Registry, real: Evaluation) -> None:
     """The demo's model gives way to any model of real data, unless those data are the demo's own clips."""
-    line = models.champions()
-    if not line or not models.is_synthetic(line[-1]):
+    champions = models.champions()
+    if not champions or not models.is_synthetic(champions[-1]):
         return
-    if len(Evaluation.of_version(models, line[-1]).unseen(real.val)) < len(real.val):
+    if len(Evaluation.of_version(models, champions[-1]).unseen(real.val)) < len(real.val):
         return
-    rest = [version for version in line if models.has_files(version) and not models.is_synthetic(version)]
-    if models.champions() == line:
-        say(f"Version {line[-1]} was trained on the demo's synthetic clips, so it is no longer the champion.")
+    rest = [version for version in champions if models.has_files(version) and not models.is_synthetic(version)]
+    if models.champions() == champions:
+        say(f"Version {champions[-1]} was trained on the demo's synthetic clips, so it is no longer the champion.")
         if rest:
             models.set_champion(rest)
         else:

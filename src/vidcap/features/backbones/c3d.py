@@ -30,7 +30,7 @@ class C3D(nn.Module):
             x = self.get_submodule(f"conv{name}")(x)
             if not name.endswith("a"):
                 x = F.max_pool3d(x, (1, 2, 2) if name == "1" else 2, padding=(0, 1, 1) if name == "5b" else 0)
-            x = x.relu_()  # after the pooling, with which it commutes, there is less of it
+            x = x.relu_()  # ReLU commutes with max pooling, and is cheaper after it
         return self.fc7(self.fc6(x.flatten(1)).relu_()).relu_()
 
 

@@ -4,7 +4,6 @@ import shutil
 import tempfile
 from collections.abc import Collection
 from fnmatch import filter as matching
-from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
@@ -72,9 +71,11 @@ def find_weights(backbone: str, source: str | None, state: Path, revision: str |
     if source is None and family == "c3d":
         raise VidcapError("C3D's Sports-1M weights have no official download. Set `weights` to their file or URL.")
     if source is None and family == "googlenet":
-        source = memo.remember(f"googlenet {version('torchvision')}", _googlenet_url)
+        from torchvision.models import GoogLeNet_Weights
+
+        source = GoogLeNet_Weights.IMAGENET1K_V1.url
     if source is None:
-        folder, revision = _from_hub(_repository(backbone, memo), revision, family, memo, state)
+        folder, revision = _from_hub(_repository(backbone), revision, family, memo, state)
     elif revision:
         raise VidcapError(f"`revision` is for weights from the Hugging Face hub, and those of {backbone} are not.")
     elif "://" in source:
@@ -92,33 +93,22 @@ def find_weights(backbone: str, source: str | None, state: Path, revision: str |
     return Assets(folder, digest({name: memo.file_hash(path) for name, path in files.items()}), revision)
 
 
-def _googlenet_url() -> str:
-    from torchvision.models import GoogLeNet_Weights
-
-    return str(GoogLeNet_Weights.IMAGENET1K_V1.url)
-
-
-def _repository(backbone: str, memo: Memo) -> str:
+def _repository(backbone: str) -> str:
     family, name = family_of(backbone), backbone.partition("/")[2]
     if family == "transformers" or (family == "timm" and "." in name):
         return backbone
+    if family == "timm":
+        from timm.models import get_pretrained_cfg
 
-    def look_up() -> str:
-        if family == "timm":
-            from timm.models import get_pretrained_cfg
+        found = getattr(get_pretrained_cfg(name), "hf_hub_id", None)
+    else:
+        from open_clip import get_pretrained_cfg as open_clip_cfg
 
-            found = getattr(get_pretrained_cfg(name), "hf_hub_id", None)
-        else:
-            from open_clip import get_pretrained_cfg as open_clip_cfg
-
-            architecture, _, tag = name.partition("/")
-            found = open_clip_cfg(architecture, tag).get("hf_hub")
-        if not found:
-            raise VidcapError(f"{family} lists no pretrained weights for '{name}'. Check the name, or set `weights`.")
-        return "/".join(found.split("/")[:2])
-
-    # Remembered, because importing either library takes seconds.
-    return str(memo.remember(f"{backbone} {version('timm')} {version('open-clip-torch')}", look_up))
+        architecture, _, tag = name.partition("/")
+        found = open_clip_cfg(architecture, tag).get("hf_hub")
+    if not found:
+        raise VidcapError(f"{family} lists no pretrained weights for '{name}'. Check the name, or set `weights`.")
+    return "/".join(found.split("/")[:2])
 
 
 def _from_hub(repository: str, revision: str | None, family: Family, memo: Memo, state: Path) -> tuple[Path, str]:

@@ -23,7 +23,7 @@ class Examples:
         return features | {"_words": torch.from_numpy(words), "_numbers": torch.from_numpy(numbers)}
 
     def padded(self, indices: np.ndarray) -> Batch:
-        """All on the host, and in one of few shapes."""
+        """A batch on the host, padded to one of a few shapes."""
         batch = self.batch(indices, torch.device("cpu"))
         length = batch["_words"].shape[1]
         return batch | {"_words": F.pad(batch["_words"], (0, rounded_up(length) - length), value=END)}

@@ -66,7 +66,7 @@ def analyse(
     ranked = np.argsort(-ciders, kind="stable").tolist()
     shown = min(_EXAMPLES, len(ranked) // 2)
     examples = [clips[at] | {"CIDEr": ciders[at]} for at in ranked[:shown] + ranked[::-1][:shown]]
-    strips = results(_film_strip, [Clip(Path(paths[clip["id"]]), decoder) for clip in examples if paths])
+    strips = results(_frame_strip, [Clip(Path(paths[clip["id"]]), decoder) for clip in examples if paths])
     for example, strip in zip(examples, strips, strict=False):
         example["frames"] = strip if isinstance(strip, str) else None
     texts = [words(choice.caption) for choice in choices]
@@ -130,7 +130,7 @@ def _by_category(categories: list[str | None], ciders: np.ndarray) -> list[dict[
     return sorted(rows, key=lambda row: -row["CIDEr"])
 
 
-def _film_strip(clip: Clip) -> str:
+def _frame_strip(clip: Clip) -> str:
     """Four frames side by side, as base64 JPEG."""
     strip = np.hstack(list(sample_frames(clip, Fit(scale=96), 4)))
     return base64.b64encode(cv2.imencode(".jpg", strip[:, :, ::-1], [cv2.IMWRITE_JPEG_QUALITY, 80])[1].data).decode()
