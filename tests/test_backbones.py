@@ -48,7 +48,7 @@ def saved(folder, config, processor):
 
 def convnext(folder):
     config = transformers.ConvNextConfig(hidden_sizes=[8, 16], depths=[1, 1], num_stages=2, initializer_range=0.5)
-    processor = transformers.ConvNextImageProcessor(size={"shortest_edge": 64}, crop_pct=0.5)
+    processor = transformers.ConvNextImageProcessor(size={"shortest_edge": 64}, crop_pct=0.5, resample=Image.BICUBIC)
     return saved(folder, config, processor), processor
 
 

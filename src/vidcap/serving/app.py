@@ -10,7 +10,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from vidcap.captioner import Captioner
-from vidcap.errors import shown
+from vidcap.errors import VidcapError, shown
 from vidcap.progress import say
 from vidcap.serving.bodies import Body, Spool
 from vidcap.serving.scheduler import Row, Scheduler
@@ -32,8 +32,9 @@ def create_app(captioner: Captioner, max_bytes: int) -> Starlette:
                 return Response(status_code=_CLIENT_LEFT)
             except asyncio.CancelledError:  # by uvicorn, after STOP_SECONDS
                 return JSONResponse({"error": "The server is stopping."}, 503)
-            except ExceptionGroup as faults:
-                say(message := shown(f"{type(faults.exceptions[0]).__name__}: {faults.exceptions[0]}"))
+            except (ExceptionGroup, VidcapError, OSError) as error:
+                fault = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+                say(message := shown(f"{type(fault).__name__}: {fault}"))
                 return JSONResponse({"error": message}, 500)
 
         return endpoint
