@@ -23,7 +23,7 @@ SMALL = {"hidden_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
 @pytest.fixture
 def picture():
     colours = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
-    return Image.fromarray(colours).resize((320, 240))
+    return Image.fromarray(colours).resize((320, 256))  # a size that scales without rounding
 
 
 @pytest.fixture
