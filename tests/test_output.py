@@ -3,6 +3,7 @@
 import json
 import os
 import stat
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -51,7 +52,7 @@ def test_a_command_replaces_its_own_file_until_that_is_edited(caption, tmp_path)
 def test_a_pipe_or_a_link_is_written_through(caption, tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     with ThreadPoolExecutor(1) as reader:
-        received = reader.submit(pipe.read_text)
+        received = reader.submit(subprocess.check_output, ["cat", pipe], text=True, timeout=120)
         caption("--out", pipe, "--format", "json")
     assert pipe.is_fifo() and len(json.loads(received.result())) == 4
     (link := tmp_path / "link.json").symlink_to("target.json")

@@ -1,5 +1,6 @@
 import os
 import signal
+import threading
 import time
 from functools import partial
 from pathlib import Path
@@ -51,9 +52,11 @@ def test_a_worker_lost_by_chance_costs_nothing(tmp_path):
     [(abs, "text", "TypeError: bad operand"), (os._exit, 3, "exited with status 3"), (act, "die", "5 clips in a row")],
 )
 def test_a_fault_that_is_not_a_clips_stops_the_job(function, task, cause):
+    before = set(threading.enumerate())
     with pytest.raises(VidcapError, match=f"(?s){cause}.*fault in vidcap or its environment") as raised:
         list(workers.with_retry(partial(workers.results, function), [task] * 50))
     assert not isinstance(raised.value, ClipError)
+    assert not [thread for thread in set(threading.enumerate()) - before if thread.is_alive()]
 
 
 def test_an_abandoned_stream_does_not_leak_into_the_next():

@@ -12,7 +12,7 @@ import sys
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -266,5 +266,7 @@ def _unless_all_are_lost(outcomes: Iterable[Item | ClipError]) -> Iterator[Item 
     for outcome in outcomes:
         lost = lost + 1 if isinstance(outcome, WorkerLost) else 0
         if lost == _LOST_IN_A_ROW:
+            if isinstance(outcomes, Generator):
+                outcomes.close()  # this stops the tasks that are still queued
             raise WorkerFault(f"for {lost} clips in a row, {outcome}.")
         yield outcome
