@@ -9,6 +9,7 @@ import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from itertools import product
 
 import av
@@ -173,10 +174,12 @@ def test_a_row_that_breaks_the_model_fails_alone(tmp_path):
     assert (faulty.status_code, faulty.json()) == (500, {"error": "IndexError: a fault"})
 
 
-def test_the_ui_stops_with_its_command(tiny_run):
-    with serving([*COMMAND, "ui", "--no-browser", "--workspace", tiny_run.workspace]) as url:
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_the_ui_stops_with_its_command(tiny_run, number):
+    not_ignored = partial(signal.signal, number, signal.SIG_DFL)  # the tests may run under nohup
+    with serving([*COMMAND, "ui", "--no-browser", "--workspace", tiny_run.workspace], preexec_fn=not_ignored) as url:
         command = listener(url)
         family = command.children(recursive=True)
-        command.terminate()
+        command.send_signal(number)
         wait_until(lambda: not any(each.is_running() and each.status() != "zombie" for each in family))
         assert family
