@@ -7,6 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from vidcap.data import text
+
 END = 0  # also starts a sentence, and pads one
 RARE = 1  # stands for a rare word in training, and is never generated
 
@@ -26,6 +28,14 @@ class Vocabulary:
     @cached_property
     def _numbers(self) -> dict[str, int]:
         return {word: number for number, word in enumerate(self.words, 2)}
+
+    @cached_property
+    def _by_character(self) -> bool:
+        """Before format 3, users put spaces between Chinese or Japanese words, and a model learnt those words."""
+        return all(len(text.words(word)) == 1 for word in self.words if text.IDEOGRAPH.search(word))
+
+    def split(self, caption: str) -> list[str]:
+        return text.words(caption, self._by_character)
 
     def encode(self, words: Iterable[str], keep_rare: bool) -> list[int]:
         numbers = [self._numbers.get(word, RARE) for word in words]

@@ -9,6 +9,7 @@ from vidcap.models.vocabulary import Vocabulary
 from vidcap.settings.schema import Count
 
 WEIGHTS, TUNED = "weights.safetensors", "tuned.safetensors"  # after likelihood training; after self-critical training
+SPELLING = "spelling.json"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,9 +13,10 @@ from torch.nn import functional as F
 
 from vidcap import hardware
 from vidcap.models.data import Split, TrainingJob, TrainingLog
-from vidcap.models.generators.lstm import TUNED, WEIGHTS, Lstm
+from vidcap.models.generators.lstm import SPELLING, TUNED, WEIGHTS, Lstm
 from vidcap.models.generators.lstm.network import LstmNetwork
 from vidcap.models.generators.lstm.self_critical import self_critical_task, tuning_settings
+from vidcap.models.generators.lstm.spelling import Spelling
 from vidcap.models.generators.lstm.word_match import WordMatch, lexicon
 from vidcap.models.training.cuda_graphs import Batch
 from vidcap.models.training.examples import Examples, prepare
@@ -25,6 +26,7 @@ from vidcap.software import code_hash
 
 
 def fit(design: Lstm, job: TrainingJob, folder: Path) -> TrainingLog:
+    Spelling.fit(job.train.captions, job.vocabulary).save(folder / SPELLING)
     lexicons = [lexicon(name, job) for name in design.match]
     torch.manual_seed(job.seed)
     shapes, categories = job.train.clips.shapes(design.inputs, job.settings.frames), job.train.clips.known_categories()

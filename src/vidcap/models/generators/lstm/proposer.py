@@ -9,9 +9,10 @@ from vidcap import hardware
 from vidcap.data.text import sentence
 from vidcap.models.data import Clips
 from vidcap.models.generators.base import Proposal
-from vidcap.models.generators.lstm import TUNED, WEIGHTS, Lstm
+from vidcap.models.generators.lstm import SPELLING, TUNED, WEIGHTS, Lstm
 from vidcap.models.generators.lstm.network import Context, LstmNetwork
 from vidcap.models.generators.lstm.search import beam_search, sample, shared_draws
+from vidcap.models.generators.lstm.spelling import Spelling
 from vidcap.models.training.checkpoint import load_network
 from vidcap.models.vocabulary import Vocabulary
 from vidcap.settings.sections import Pool, Training
@@ -20,6 +21,8 @@ from vidcap.settings.sections import Pool, Training
 class LstmProposer:
     def __init__(self, design: Lstm, folder: Path, vocabulary: Vocabulary, max_words: int) -> None:
         self._vocabulary, self._max_words = vocabulary, max_words
+        # Before format 3, a model wrote its words in lower case with spaces between them.
+        self._write = Spelling.load(folder / SPELLING).write if (folder / SPELLING).exists() else sentence
         build = partial(LstmNetwork, design, Training(), words=len(vocabulary))
         files = [TUNED, WEIGHTS] if design.self_critical else [WEIGHTS]
         self._networks = [load_network(build, folder / file) for file in files]
@@ -48,7 +51,7 @@ class LstmProposer:
         return [self._texts(clip) for clip in drawn.tolist()]
 
     def _texts(self, rows: list[list[int]]) -> list[str]:
-        return [sentence(self._vocabulary.decode(row)) for row in rows]
+        return [self._write(self._vocabulary.decode(row)) for row in rows]
 
 
 def _context(network: LstmNetwork, clips: Clips) -> Context:
