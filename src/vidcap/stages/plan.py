@@ -33,7 +33,10 @@ class Plan:
     @classmethod
     def make(cls, job: Job, launch: str, layout: Layout) -> "Plan":
         check_java()
-        return cls(job, launch, int(time.time() * 1000), find_assets(job.recipe, job.recipe.features, layout))
+        plan = cls(job, launch, int(time.time() * 1000), find_assets(job.recipe, job.recipe.features, layout))
+        for generator in job.recipe.generators.values():
+            generator.check(plan.extractors, layout.state)
+        return plan
 
     def write(self, draft: Path) -> None:
         assets = {name: [str(found.folder), found.hash, found.revision] for name, found in self.assets.items()}

@@ -1,5 +1,6 @@
 """Any open_clip model: its image tower, and its text tower."""
 
+from functools import cache
 from typing import Any
 
 import open_clip
@@ -30,7 +31,8 @@ def load(name: str, weights: Assets, device: torch.device, dtype: torch.dtype) -
     config = model.visual.preprocess_cfg
     side = config["size"] if isinstance(config["size"], int) else config["size"][0]
     fit = Fit(stretch=(side, side)) if config["resize_mode"] == "squash" else Fit(scale=side, crop=side)
-    backbone = Backbone(model.encode_image, fit, config["mean"], config["std"], text=lambda: _text(model, source))
+    text = cache(lambda: _text(model, source))  # made only once, since running it changes the model
+    backbone = Backbone(model.encode_image, fit, config["mean"], config["std"], text=text)
     if weights.format > 1:  # an older model goes on getting the frames that it was trained on
         own = open_clip.image_transform(config["size"], False, config["mean"], config["std"], config["resize_mode"])
         check_preprocessing(name, backbone, own)

@@ -20,10 +20,11 @@ _TOKENIZER = (
     *("vocab.txt", "merges.txt", "spiece.model", "tokenizer.model", "sentencepiece.bpe.model"),
 )
 _PROCESSOR = ("preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json")
+_CHAT_TEMPLATE = ("chat_template.json", "chat_template.jinja")
 _SETTINGS_FILES = {
     "timm": ("config.json",),
     "open_clip": ("open_clip_config.json", *_TOKENIZER),
-    "transformers": ("config.json", "model.safetensors.index.json", *_PROCESSOR, *_TOKENIZER),
+    "transformers": ("config.json", "model.safetensors.index.json", *_PROCESSOR, *_CHAT_TEMPLATE, *_TOKENIZER),
 }
 _WEIGHTS_FILES = {  # in order of preference
     "timm": ("model.safetensors", "open_clip_model.safetensors"),

@@ -4,8 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar, Protocol, runtime_checkable
 
+import numpy as np
+
+from vidcap.features.extractor import Extractors
 from vidcap.models.data import Clips, TrainingJob, TrainingLog
 from vidcap.models.vocabulary import Vocabulary
 from vidcap.settings.schema import Kind
@@ -29,6 +32,14 @@ class Proposer(Protocol):
         """One proposal for each clip, which must not depend on the other clips."""
 
 
+@runtime_checkable
+class Judge(Protocol):
+    """A proposer that knows its language well enough to tell which of others' captions are garbled."""
+
+    def log_likelihoods(self, clip: Clips, captions: Sequence[str]) -> np.ndarray:
+        """The log-likelihood of each caption of one clip, divided by its number of tokens."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Generator(Kind):
     """A generator's settings, with the work that they describe. Import torch only inside the methods that use it."""
@@ -37,6 +48,10 @@ class Generator(Kind):
 
     INPUTS: ClassVar[tuple[str, ...]] = ()  # the settings that list features to read
     TEXT_INPUTS: ClassVar[tuple[str, ...]] = ()  # the settings that list features whose text encoders it uses too
+    FEATURE_KIND: ClassVar[str | None] = None  # the only kind that it can read, if it cannot read all
+
+    def check(self, extractors: Extractors, state: Path) -> None:
+        """Refuse features that it cannot work with. This runs before any other work."""
 
     def fit(self, job: TrainingJob, folder: Path) -> TrainingLog:
         """Train, and write to the folder all that `load` needs. Nothing there may be a pickle."""
@@ -44,6 +59,14 @@ class Generator(Kind):
 
     def load(self, folder: Path, vocabulary: Vocabulary, max_words: int) -> Proposer:
         raise NotImplementedError
+
+    def load_with(self, extractors: Extractors, folder: Path, vocabulary: Vocabulary, max_words: int) -> Proposer:
+        """A kind that needs its features' networks to caption has this in place of `load`."""
+        return self.load(folder, vocabulary, max_words)
+
+    def untuned(self, extractors: Extractors) -> Proposer | None:
+        """The generator as it is before any training, if it can caption then."""
+        return None
 
     def describe(self) -> str:
         """A few words for a table."""

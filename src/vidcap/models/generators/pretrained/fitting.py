@@ -1,0 +1,153 @@
+"""Tune the adapter on the likelihood of the training captions, with exact resumption at any step."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+import torch
+from peft.helpers import disable_input_dtype_casting
+from torch import Tensor, nn
+
+from vidcap import hardware
+from vidcap.errors import VidcapError
+from vidcap.models.data import Split, TrainingJob, TrainingLog
+from vidcap.models.generators.pretrained import ADAPTER, Pretrained, adapter
+from vidcap.models.generators.pretrained.network import LanguageModel, TokenIds
+from vidcap.models.training.checkpoint import load_groups, save_groups
+from vidcap.progress import reporting, say
+from vidcap.settings.schema import to_plain
+from vidcap.software import code_hash
+from vidcap.storage import digest
+
+CHECKPOINT_SECONDS = 30.0
+_WARM_UP = 0.05  # the share of the steps over which the rate rises; it then falls to 0
+_TOKENS_A_CLIP = 512  # of its captions in one step, which bounds the memory; one caption is always taken whole
+_CURVE_POINTS, _CURVE_CLIPS, _CURVE_TOKENS = 5, 16, 64  # the validation curve is of a sample, so that it costs little
+_EPOCHS = {5000: 1, 100: 2, 0: 4}  # by the least number of training captions
+
+Example = tuple[np.ndarray, list[TokenIds]]  # one view of a clip, and some of its captions
+
+
+def fit(design: Pretrained, job: TrainingJob, folder: Path) -> TrainingLog:
+    # What changes only the search is left out, so that changing it trains nothing again.
+    tuning = replace(design, samples=Pretrained.samples, temperature=Pretrained.temperature)
+    sources = [extractor.key for extractor in job.extractors.values()]
+    key = digest(to_plain([code_hash(__name__), tuning, sources, job.fingerprint, job.seed, job.precision]))
+    checkpoint = job.state / "checkpoints" / f"{job.name}-{key}.safetensors"
+    if checkpoint.exists() and "adapter" in load_groups(checkpoint)[0]:
+        say(f"{job.name}: already trained.")
+    else:
+        Tuner(design, job, checkpoint).run()
+    groups, note = load_groups(checkpoint)
+    save_groups(folder / ADAPTER, groups, {"max_tokens": note["max_tokens"]})
+    return {"curves": note["curves"], "results": {"steps": note["step"]}}
+
+
+class Tuner:
+    def __init__(self, design: Pretrained, job: TrainingJob, checkpoint: Path) -> None:
+        self._design, self._job, self._checkpoint = design, job, checkpoint
+        self._model = LanguageModel.of(design, job.extractors)
+        torch.manual_seed(job.seed)
+        self._adapted = adapter.attach(self._model.decoder, design.rank)
+        self._parameters = {name: each for name, each in self._adapted.named_parameters() if each.requires_grad}
+        self._optimizer = torch.optim.AdamW(self._parameters.values(), design.rate, weight_decay=0.01, fused=True)
+        dtype = hardware.compute_type(job.precision)
+        self._autocast = partial(torch.autocast, hardware.device().type, dtype, enabled=dtype != torch.float32)
+        self._part = hardware.BatchSize(design.batch)
+        self._step, self._longest = 0, 0
+        self._losses: list[float] = []  # since the last point of the curves
+        self._curves: dict[str, list[float]] = {"train_loss": [], "val_loss": []}
+
+    def run(self) -> None:
+        job, clips = self._job, len(self._job.train.clips)
+        captions = sum(map(len, job.train.captions))
+        epochs = self._design.epochs or next(count for least, count in _EPOCHS.items() if captions >= least)
+        orders = (np.random.default_rng([job.seed, epoch]).permutation(clips) for epoch in range(epochs))
+        batches = [batch for order in orders for batch in np.array_split(order, -(-clips // self._design.batch))]
+        points = {-(-len(batches) * point // _CURVE_POINTS) for point in range(1, _CURVE_POINTS + 1)}
+        if self._checkpoint.exists():
+            self._restore()
+            say(f"{job.name}: resuming after step {self._step:,} of {len(batches):,}.")
+        saved = time.monotonic()
+        with reporting(job.name, len(batches) - self._step, "step") as progress:
+            for batch in batches[self._step :]:
+                self._train(batch, len(batches))
+                if self._step in points:
+                    self._add_point()
+                    progress.note = f"validation loss {self._curves['val_loss'][-1]:.3f}"
+                if time.monotonic() - saved > CHECKPOINT_SECONDS:
+                    self._save(self._state())
+                    saved = time.monotonic()
+                progress.update()
+        self._save({"adapter": adapter.weights_of(self._adapted)})
+        say(f"{job.name}: tuned for {len(batches):,} steps, to validation loss {self._curves['val_loss'][-1]:.3f}.")
+
+    def _train(self, batch: np.ndarray, steps: int) -> None:
+        """One step. Its randomness depends only on the seed and its number."""
+        random = np.random.default_rng([self._job.seed, 0, self._step])
+        examples = [self._example(self._job.train, clip, _TOKENS_A_CLIP, random) for clip in batch]
+        self._longest = max(self._longest, *(len(tokens) for _, captions in examples for tokens in captions))
+        loss = self._part.run(partial(self._backward, examples))
+        if not math.isfinite(loss):
+            raise VidcapError(
+                f"{self._job.name}: the loss became NaN or infinite in step {self._step + 1}. Lower the generator's "
+                f"rate (now {self._design.rate}), or set precision=float32."
+            )
+        nn.utils.clip_grad_norm_(self._parameters.values(), 1.0)
+        share = min((self._step + 1) / (_WARM_UP * steps + 1), 1 - self._step / steps)
+        self._optimizer.param_groups[0]["lr"] = self._design.rate * share
+        self._optimizer.step()
+        self._step += 1
+        self._losses.append(loss)
+
+    def _backward(self, examples: Sequence[Example], size: int) -> float:
+        """The mean loss of a token. Gradients are added up over parts if memory is short."""
+        self._optimizer.zero_grad()
+        tokens, total = sum(len(caption) + 1 for _, captions in examples for caption in captions), 0.0
+        for start in range(0, len(examples), size):
+            loss = -self._log_probs(examples[start : start + size]).sum() / tokens
+            loss.backward()
+            total += loss.item()
+        return total
+
+    @torch.no_grad()
+    def _add_point(self) -> None:
+        val, random = self._job.val, np.random.default_rng(0)
+        clips = range(0, len(val.clips), -(-len(val.clips) // _CURVE_CLIPS))
+        log_probs = [self._log_probs([self._example(val, clip, _CURVE_TOKENS, random)]) for clip in clips]
+        self._curves["val_loss"].append(-torch.cat(log_probs).mean().item())
+        self._curves["train_loss"].append(float(np.mean(self._losses)))
+        self._losses = []
+
+    def _log_probs(self, examples: Sequence[Example]) -> Tensor:
+        with self._autocast(), disable_input_dtype_casting(self._adapted):  # autocast would only cast them back
+            return self._model.log_probs(*zip(*examples, strict=True))
+
+    def _example(self, split: Split, clip: int, budget: int, random: np.random.Generator) -> Example:
+        captions = self._model.encode(
+            [split.captions[clip][at] for at in random.permutation(len(split.captions[clip]))]
+        )
+        count = max(1, sum(total <= budget for total in accumulate(map(len, captions))))
+        views = self._model.views(split.clips.features[self._design.tokens[0]][clip])
+        return views[random.integers(len(views))], list(captions[:count])
+
+    def _state(self) -> dict[str, dict[str, Tensor]]:
+        moments = {f"optimizer {index}": state for index, state in self._optimizer.state_dict()["state"].items()}
+        return {"parameters": {name: each.detach() for name, each in self._parameters.items()}, **moments}
+
+    def _save(self, groups: dict[str, dict[str, Tensor]]) -> None:
+        note = {"step": self._step, "max_tokens": self._longest, "losses": self._losses, "curves": self._curves}
+        save_groups(self._checkpoint, groups, note)
+
+    def _restore(self) -> None:
+        groups, note = load_groups(self._checkpoint)
+        self._adapted.load_state_dict(groups["parameters"], strict=False)
+        moments = {index: groups[f"optimizer {index}"] for index in range(len(self._parameters))}
+        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+        self._step, self._longest = note["step"], note["max_tokens"]
+        self._losses, self._curves = note["losses"], note["curves"]

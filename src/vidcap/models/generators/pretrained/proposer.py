@@ -1,0 +1,93 @@
+"""A pretrained generator's captions, and its opinion of other generators' captions.
+
+Each clip is run by itself, so that no rounding makes its caption depend on the clips that came with it.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import regex
+import torch
+
+from vidcap.data.text import sentences, words
+from vidcap.features.extractor import Extractors
+from vidcap.models.data import Clips
+from vidcap.models.generators.base import Proposal
+from vidcap.models.generators.pretrained import ADAPTER, Pretrained
+from vidcap.models.generators.pretrained.adapter import merge
+from vidcap.models.generators.pretrained.network import LanguageModel
+from vidcap.models.generators.pretrained.search import Found, search
+from vidcap.models.training.checkpoint import load_groups
+from vidcap.settings.sections import Pool
+
+_UNTUNED_TOKENS = 60
+_HALF_A_CHARACTER = "\ufffd"  # a token may be one byte of a character
+_LAST_CLAUSE = regex.compile(r"(?<=.)[,;:][^,;:]*$")
+_ENDED = regex.compile(r"\p{Sentence_Terminal}\P{L}*$")
+
+
+class Tuned:
+    categories: Sequence[str] = ()
+
+    def __init__(self, design: Pretrained, extractors: Extractors, folder: Path) -> None:
+        self._design, self._model = design, LanguageModel.of(design, extractors)
+        groups, note = load_groups(folder / ADAPTER)
+        merge(self._model.decoder, groups["adapter"])
+        self._limit: int = note["max_tokens"]
+
+    def propose(self, clips: Clips, pool: Pool, seed: int) -> list[Proposal]:
+        """It has its own number of samples, since each costs far more than an LSTM's."""
+        proposals, samples = [], self._design.samples if pool.samples else 0
+        for views in map(self._model.views, clips.features[self._design.tokens[0]]):
+            found = search(self._model, views, self._limit, -(-samples // len(views)), self._design.temperature, seed)
+            proposals.append(self._proposal(found, len(views) // 2))
+        return proposals
+
+    def _proposal(self, found: list[Found], middle: int) -> Proposal:
+        greedy, votes = next(each for each in found if each.greedy and each.view == middle), Counter[str]()
+        best = self._model.decode(greedy.tokens).replace(_HALF_A_CHARACTER, "")
+        if not greedy.whole:
+            best = _trimmed(best)
+        for each in found:
+            if each.whole and words(text := self._model.decode(each.tokens)) and _HALF_A_CHARACTER not in text:
+                votes[text] += each.samples + each.greedy
+        return Proposal(best, votes or Counter([best]))
+
+    @torch.inference_mode()
+    def log_likelihoods(self, clip: Clips, captions: Sequence[str]) -> np.ndarray:
+        """A caption's likelihood is its mean over the views, since it may tell of only one of them."""
+        encoded, views = self._model.encode(captions), self._model.views(clip.features[self._design.tokens[0]][0])
+        lengths = [len(tokens) + 1 for tokens in encoded]
+        parts = self._model.log_probs(views, [encoded] * len(views)).view(len(views), -1).cpu().split(lengths, dim=1)
+        return (np.array([part.sum(dim=1).logsumexp(dim=0).item() for part in parts]) - np.log(len(views))) / lengths
+
+
+class Untuned:
+    """The model as published, on a clip's middle view. It is stopped after one sentence."""
+
+    categories: Sequence[str] = ()
+
+    def __init__(self, design: Pretrained, extractors: Extractors) -> None:
+        self._feature, self._model = design.tokens[0], LanguageModel.of(design, extractors)
+
+    def propose(self, clips: Clips, pool: Pool, seed: int) -> list[Proposal]:
+        return [Proposal(text, Counter([text])) for text in map(self._caption, clips.features[self._feature])]
+
+    def _caption(self, rows: np.ndarray) -> str:
+        def is_done(tokens: list[int]) -> bool:
+            return len(sentences(self._model.decode(tokens))) > 1
+
+        views = self._model.views(rows)
+        (found,) = search(self._model, [views[len(views) // 2]], _UNTUNED_TOKENS, is_done=is_done)
+        text = " ".join(self._model.decode(found.tokens).replace(_HALF_A_CHARACTER, "").split())
+        text = text if found.whole else _trimmed(text)
+        return text[:1].upper() + text[1:] + ("" if _ENDED.search(text) else ".")
+
+
+def _trimmed(text: str) -> str:
+    """What is whole in a text that was cut off: all but its last sentence, or else all but its last clause."""
+    if len(parts := sentences(text)) > 1:
+        return text.removesuffix(parts[-1]).strip()
+    return str(_LAST_CLAUSE.sub("", text))
