@@ -48,6 +48,27 @@ def invoke_json(*arguments, status=0):
     return json.loads(invoke(*arguments, "--json", status=status).stdout)
 
 
+_ON_KFP = """
+import sys
+from kfp import components, local
+from vidcap.pipelines.cluster import load_cluster
+from vidcap.pipelines.training import compile_pipeline
+from vidcap.recipes.job import make_job
+volume, videos, captions, recipe, shards = sys.argv[1:]
+job = make_job(videos=videos, captions=[captions], recipe=recipe)
+local.init(local.SubprocessRunner(use_venv=False), pipeline_root=f"{volume}/artifacts")
+components.load_component_from_text(compile_pipeline(load_cluster(mount=volume), job))(shards=int(shards))
+"""
+
+
+def run_on_kfp(volume, videos, captions, recipe, shards=1, env=None):
+    """The compiled pipeline under kfp.local, in a process of its own. Its volume is then a workspace."""
+    volume.mkdir()
+    arguments = map(str, (volume, videos, captions, recipe, shards))
+    subprocess.run([sys.executable, "-c", _ON_KFP, *arguments], env=env, cwd=volume, check=True)
+    return volume
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]

@@ -15,8 +15,9 @@ from vidcap.models.evaluator.network import EvaluatorNetwork
 from vidcap.models.generators import Lstm
 from vidcap.models.generators.lstm.network import Layer, LstmNetwork
 from vidcap.models.generators.lstm.search import beam_search, sample, shared_draws
-from vidcap.models.generators.lstm.word_match import WordMatch, text_encoder_fits
+from vidcap.models.generators.lstm.word_match import WordMatch
 from vidcap.models.inputs import resampled
+from vidcap.models.text_match import text_encoder_fits
 from vidcap.models.vocabulary import END, RARE
 from vidcap.scoring.cider import Idf
 from vidcap.scoring.ngrams import Ngrams
@@ -163,6 +164,6 @@ def test_word_matches_are_standard_scores_over_the_training_clips():
 
 
 def test_fluency():
-    assert is_fluent(["a", "man", "in", "a", "hat", "sits", "in", "a", "car"])
+    assert all(map(is_fluent, ["a man in a hat sits in a car", "A man sits. Then a man runs.", "妈妈在做饭。"]))
     for text in ("a man is cutting a", "a man and a man", "a dog dog runs"):
-        assert not is_fluent(text.split())
+        assert not is_fluent(text)

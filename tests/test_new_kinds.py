@@ -3,12 +3,10 @@
 import json
 import os
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import yaml
-from support import ROOT, vidcap, write_csv
+from support import ROOT, run_on_kfp, vidcap, write_csv
 
 from vidcap import software
 from vidcap.data.demo import COLOURS, render
@@ -18,17 +16,6 @@ RECIPE = {
     "generators": {"lookup": {"kind": "nearest", "reads": ["tint"]}},
     "evaluator": {"inputs": ["tint"], "training": {"max_epochs": 1}},
 }
-ON_KFP = """
-import sys
-from kfp import components, local
-from vidcap.pipelines.cluster import load_cluster
-from vidcap.pipelines.training import compile_pipeline
-from vidcap.recipes.job import make_job
-volume, videos, captions, recipe = sys.argv[1:]
-job = make_job(videos=videos, captions=[captions], recipe=recipe)
-local.init(local.SubprocessRunner(use_venv=False), pipeline_root=f"{volume}/artifacts")
-components.load_component_from_text(compile_pipeline(load_cluster(mount=volume), job))()
-"""
 
 
 def with_toys(folder):
@@ -62,10 +49,7 @@ def test_toy_kinds_go_through_both_engines_the_registry_and_caption(tmp_path):
     assert result["promoted"] and list(result["scores"]["val"]) == ["ensemble", "lookup"]
     assert "nearest on tint" in (tmp_path / "ws/outputs/promote/report.html").read_text()
 
-    (volume := tmp_path / "volume").mkdir()
-    subprocess.run(
-        [sys.executable, "-c", ON_KFP, volume, videos, captions, recipe], env=environment, cwd=volume, check=True
-    )
+    volume = run_on_kfp(tmp_path / "volume", videos, captions, recipe, env=environment)
     for workspace in (tmp_path / "ws", volume):
         (version,) = command("models", workspace=workspace)
         assert (version["aliases"], version["scores"]["val"]) == (

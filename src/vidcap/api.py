@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Self
 
 from vidcap import captioner
-from vidcap.settings.sections import DEFAULT_NAME
+from vidcap.settings.sections import DEFAULT_NAME, PRETRAINED
 from vidcap.tracking.locate import locate
 
 
@@ -13,6 +13,11 @@ class Captioner(captioner.Captioner):
     def load(
         cls, model: str | int | Path = "champion", workspace: str | Path | None = None, name: str = DEFAULT_NAME
     ) -> Self:
-        """Load an alias or a version of a registered model, a `models:/` URI, or a folder, which needs no MLflow."""
+        """Load an alias or a version of a registered model, a `models:/` URI, or a folder, which needs no MLflow.
+
+        "pretrained" is the vision-language model before any tuning, which needs no workspace.
+        """
+        if model == PRETRAINED:
+            return cls(None)
         folder, version = locate(model if isinstance(model, Path) else str(model), workspace, name)
         return cls(folder, version=version)

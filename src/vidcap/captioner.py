@@ -2,7 +2,10 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from threading import Lock
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,28 +14,41 @@ from vidcap import hardware
 from vidcap.bundle import Card
 from vidcap.data.captions import category_name
 from vidcap.data.video import Clip
+from vidcap.ensemble.alone import Alone
 from vidcap.ensemble.ensemble import Choice, Ensemble
 from vidcap.errors import ClipError, VidcapError, nearest
 from vidcap.features.arrays import as_rows
-from vidcap.features.extractor import Extractors
+from vidcap.features.extractor import Extractor, Extractors
 from vidcap.features.passes import Arrays, passes, run_pass
 from vidcap.models.data import Clips
 from vidcap.models.vocabulary import Vocabulary
+from vidcap.recipes.loading import load_recipe
+from vidcap.settings.sections import PRETRAINED
+from vidcap.storage import cache_folder
 
 Video = str | os.PathLike[str] | Clip
 
 _CLIPS_AT_ONCE = {"cpu": 32, "cuda": 512}
+_CHOOSING = Lock()  # tokenizers and text encoders serve one thread at a time, and all captioners share them
 
 
 class Captioner:
-    def __init__(self, folder: Path, extractors: Extractors | None = None, version: int | None = None):
-        """Open a model folder. `extractors` stand in for those of one that does not yet hold its assets."""
-        self.version, folder = version, folder.absolute()
-        self._card = card = Card.read(folder)
-        self._extractors = {name: (extractors or card.extractors(folder))[name] for name in card.sizes}
+    def __init__(self, folder: Path | None, extractors: Extractors | None = None, version: int | None = None):
+        """Open a model folder, or with None the untuned pretrained model, which is downloaded if need be.
+
+        `extractors` stand in for those of a folder that does not yet hold its assets.
+        """
+        self.version = version
+        self.ensemble: Ensemble | Alone
+        if folder is None:
+            self._sizes, (self._extractors, self.ensemble) = {}, _untuned()
+        else:
+            card = Card.read(folder := folder.absolute())
+            extractors, self._sizes = extractors or card.extractors(folder), card.sizes
+            self._extractors = {name: extractors[name] for name in card.sizes}
+            self.ensemble = Ensemble(folder, card.recipe, Vocabulary(card.words), card.max_words, extractors)
         self.precomputed = [name for name, item in self._extractors.items() if not item.settings.NEEDS_VIDEO]
         self.needs_video = len(self.precomputed) < len(self._extractors)
-        self.ensemble = Ensemble(folder, card.recipe, Vocabulary(card.words), card.max_words)
         self.categories = self.ensemble.categories
 
     def warm_up(self) -> None:
@@ -120,13 +136,26 @@ class Captioner:
         features = {name: [clip[name] for clip in arrays.values()] for name in self._extractors}
         choices = self.ensemble.choose(Clips(features, [labels[index] for index in arrays]))
         for index in range(len(categories)):
-            yield errors[index] if index in errors else next(choices)
+            with _CHOOSING:
+                outcome = errors[index] if index in errors else next(choices)
+            yield outcome
 
     def _rows(self, name: str, array: ArrayLike) -> np.ndarray:
         try:
             rows = as_rows(np.asarray(array))
         except ValueError as error:
             raise ClipError(f"the rows of its {name} array differ in length") from error
-        if rows.shape[1] != self._card.sizes[name]:
-            raise ClipError(f"its {name} vectors have {rows.shape[1]} numbers, not {self._card.sizes[name]}")
+        if rows.shape[1] != self._sizes[name]:
+            raise ClipError(f"its {name} vectors have {rows.shape[1]} numbers, not {self._sizes[name]}")
         return rows
+
+
+def _untuned() -> tuple[Extractors, Alone]:
+    recipe = load_recipe("default")
+    design = recipe.generators[PRETRAINED]
+    only_the_middle: dict[str, Any] = {"frames": 1}  # which is all that it reads
+    features = {name: replace(recipe.features[name], **only_the_middle) for name in design.inputs}
+    extractors = {name: Extractor(each, each.find_assets(cache_folder(), "auto")) for name, each in features.items()}
+    proposer = design.untuned(extractors)
+    assert proposer
+    return extractors, Alone(PRETRAINED, proposer)

@@ -12,7 +12,7 @@ from typing import Any
 
 from vidcap.errors import VidcapError
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "manifest.json"
 
 

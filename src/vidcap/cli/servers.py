@@ -86,5 +86,6 @@ def serve(model: str, host: str, port: int, max_upload_mib: float | None, model_
 
     captioner = Captioner.load(model, workspace, model_name)
     app = create_app(captioner, int(max_upload_mib * 2**20) if max_upload_mib else max_upload_bytes())
-    say(f"Serving version {captioner.version}. Try: curl --data-binary @clip.mp4 http://{host}:{port}/caption")
+    serving = model if captioner.version is None else f"version {captioner.version}"
+    say(f"Serving {serving}. Try: curl --data-binary @clip.mp4 http://{host}:{port}/caption")
     uvicorn.run(app, host=host, port=port, log_level="warning", timeout_graceful_shutdown=STOP_SECONDS)

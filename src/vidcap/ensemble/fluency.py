@@ -1,7 +1,10 @@
 """The two ways in which a small model's captions most often read badly."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
+
+from vidcap.data.text import sentences, words
 
 # English only. In another language these words are rare, and the check does nothing.
 _DANGLING = {
@@ -22,5 +25,8 @@ def repeats(words: Sequence[str]) -> bool:
     return len(set(pairs)) < len(pairs) or any(first == second for first, second in pairs)
 
 
-def is_fluent(words: Sequence[str]) -> bool:
-    return not dangles(words) and not repeats(words)
+@lru_cache(maxsize=2**16)
+def is_fluent(caption: str) -> bool:
+    """Each sentence counts by itself. Chinese and Japanese double their characters freely, so they stay unsplit."""
+    said = [words(sentence, by_character=False) for sentence in sentences(caption)]
+    return not any(dangles(each) or repeats(each) for each in said)

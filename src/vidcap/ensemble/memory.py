@@ -24,15 +24,17 @@ class Memory:
     centres: dict[str, Tensor]  # by feature, the mean of the training clips' directions
     places: dict[str, Tensor]  # by feature, each training clip's direction from that centre
     captions: list[list[str]]  # empty unless the pool takes neighbours' captions
+    match_centres: dict[str, Tensor]  # as `centres`, for the features whose text encoders weigh the votes
 
     @classmethod
-    def fit(cls, captions: Sequence[Sequence[str]], features: Features) -> "Memory":
+    def fit(cls, captions: Sequence[Sequence[str]], features: Features, matched: Features) -> "Memory":
         """`features` are those that neighbours are found by; with none, no caption is kept."""
         idf = Idf.of_clips(len(captions), lambda clip: [words(caption) for caption in captions[clip]])
         towards = {name: directions(arrays) for name, arrays in features.items()}
         centres = {name: each.mean(dim=0) for name, each in towards.items()}
         places = {name: F.normalize(each - centres[name]) for name, each in towards.items()}
-        return cls(idf, centres, places, [list(clip) for clip in captions] if features else [])
+        match_centres = {name: directions(arrays).mean(dim=0) for name, arrays in matched.items()}
+        return cls(idf, centres, places, [list(clip) for clip in captions] if features else [], match_centres)
 
     def neighbours(self, features: Features, count: int) -> list[list[int]]:
         """For each clip, the nearest training clips, by the sum of the features' cosines."""
@@ -47,10 +49,11 @@ class Memory:
         idf = {"keys": torch.from_numpy(self.idf.keys.view(np.int64)), "counts": torch.from_numpy(self.idf.clip_counts)}
         text = torch.frombuffer(bytearray(json.dumps(self.captions).encode()), dtype=torch.uint8)
         groups = {"idf": idf, "centres": self.centres, "places": self.places, "captions": {"json": text}}
-        save_groups(path, groups, {"clips": self.idf.clips})
+        save_groups(path, groups | {"match_centres": self.match_centres}, {"clips": self.idf.clips})
 
     @classmethod
     def load(cls, path: Path) -> "Memory":
         groups, note = load_groups(path)
         idf = Idf(groups["idf"]["keys"].numpy().view(np.uint64), groups["idf"]["counts"].numpy(), note["clips"])
-        return cls(idf, groups["centres"], groups["places"], json.loads(groups["captions"]["json"].numpy().tobytes()))
+        captions = json.loads(groups["captions"]["json"].numpy().tobytes())
+        return cls(idf, groups["centres"], groups["places"], captions, groups["match_centres"])

@@ -4,11 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn import functional as F
 
 from vidcap import hardware
+from vidcap.data.text import sentence
 from vidcap.ensemble.pool import Words
+from vidcap.features.extractor import EmbedText
 from vidcap.models.data import Clips
 from vidcap.models.evaluator.network import EvaluatorNetwork
+from vidcap.models.inputs import directions
 from vidcap.models.vocabulary import RARE, Sentences, Vocabulary
 from vidcap.scoring.cider import Cider, Idf
 from vidcap.scoring.ngrams import Ngrams
@@ -39,6 +44,18 @@ def evaluator_fit(
     sentences = torch.cat([model.sentences(torch.from_numpy(encoded.padded(part)).to(device)) for part in parts])
     videos = model.videos({name: tensor.to(device) for name, tensor in model.inputs.tensors(clips).items()})
     return (sentences[places] * videos[owners]).sum(dim=1).cpu().numpy()
+
+
+def text_match(
+    embed: EmbedText, frames: Sequence[np.ndarray], centre: Tensor, candidates: Sequence[Words], owners: np.ndarray
+) -> np.ndarray:
+    """How much better a text encoder finds that each candidate fits its clip than the average training clip.
+
+    The plain cosine would favour sentences that fit any video.
+    """
+    distinct, places = _distinct(candidates)
+    sentences = F.normalize(torch.from_numpy(embed([sentence(words) for words in distinct])))
+    return (sentences[places] * (directions(frames) - centre)[owners]).sum(dim=1).numpy()
 
 
 def consensus(candidates: Sequence[Words], owners: np.ndarray, log_shares: np.ndarray, idf: Idf) -> np.ndarray:

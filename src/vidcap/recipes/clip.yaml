@@ -1,4 +1,4 @@
-# The default recipe's design on CLIP ViT-B/32 alone, whose features take a third of the time.
+# The design of the lstm recipe on CLIP ViT-B/32 alone, whose features take a third of the time.
 features:
   clip: {backbone: open_clip/ViT-B-32-quickgelu/openai}
 words: {min_count: 3, rare: mask}

@@ -1,8 +1,8 @@
 # The best captions that vidcap can give. docs/quality.md shows what each ingredient adds.
-extends: clip
+extends: lstm
 features:
-  siglip: {backbone: google/siglip-base-patch16-224, frames: 4}
+  vision: {kind: tokens, backbone: HuggingFaceTB/SmolVLM2-256M-Video-Instruct}
+words: {max_length: 400}
 generators:
-  second: {init: [siglip], persist: [siglip], match: [clip, siglip]}
-evaluator:
-  inputs: [clip, siglip]
+  pretrained: {kind: pretrained, tokens: [vision]}
+pool: {match: [clip], weigh_members: true, evaluator_weight: 0}

@@ -14,7 +14,7 @@ from vidcap.models.generators.base import Generator
 from vidcap.progress import say
 from vidcap.recipes.recipe import Recipe
 from vidcap.settings.schema import from_plain
-from vidcap.settings.sections import CATEGORY
+from vidcap.settings.sections import CATEGORY, EVALUATOR
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
 
@@ -115,8 +115,17 @@ def _without_extraction(recipe: Recipe) -> Recipe:
     given = {name: item for name, item in recipe.features.items() if not item.NEEDS_VIDEO}
     if not given:
         raise VidcapError("Give --videos DIR, or precomputed arrays with --features NAME=PATH, or try --demo.")
-    if lost := [name for name in recipe.features if name not in given]:
-        say(f"No videos, so the models read {', '.join(given)} in place of {', '.join(lost)}.")
+    lost = [name for name in recipe.features if name not in given]
+    able = {name: item for name, item in recipe.generators.items() if not item.FEATURE_KIND}
+    if unable := [name for name in recipe.generators if name not in able]:
+        if not able:
+            raise VidcapError(f"The generator '{unable[0]}' needs videos. Give --videos DIR, or use --recipe lstm.")
+        say(
+            f"No videos, so '{unable[0]}' cannot run, and the run falls back to the LSTMs ({', '.join(able)}). "
+            "They need thousands of captions to write well."
+        )
+    if replaced := [name for name in lost if any(name in recipe.inputs_of(each) for each in (*able, EVALUATOR))]:
+        say(f"No videos, so the models read {', '.join(given)} in place of {', '.join(replaced)}.")
 
     def kept(names: tuple[str, ...]) -> tuple[str, ...]:
         left = tuple(name for name in names if name not in lost)
@@ -128,6 +137,7 @@ def _without_extraction(recipe: Recipe) -> Recipe:
         changes |= {key: tuple(name for name in getattr(item, key) if name in given) for key in item.TEXT_INPUTS}
         return replace(item, **changes)
 
-    generators = {name: moved(item) for name, item in recipe.generators.items()}
+    generators = {name: moved(item) for name, item in able.items()}
     evaluator = replace(recipe.evaluator, inputs=kept(recipe.evaluator.inputs))
-    return replace(recipe, features=given, generators=generators, evaluator=evaluator)
+    pool = replace(recipe.pool, generators=tuple(name for name in recipe.pool.generators if name in able), match=())
+    return replace(recipe, features=given, generators=generators, evaluator=evaluator, pool=pool)

@@ -44,7 +44,11 @@ class Recipe:
                 raise VidcapError(f"'{key}' reads no feature of the video. Give it one of: {', '.join(self.features)}.")
         for name, generator in self.generators.items():
             _check_known(f"generators.{name}", generator.text_inputs, list(self.features))
+            kinds = {self.features[each].kind if each in self.features else each for each in generator.inputs}
+            if generator.FEATURE_KIND and kinds != {generator.FEATURE_KIND}:
+                raise VidcapError(f"'generators.{name}' can read only a feature of kind: {generator.FEATURE_KIND}.")
         _check_known("pool.generators", self.pool.generators, list(self.generators))
+        _check_known("pool.match", self.pool.match, list(self.features))
         if not self.evaluator.widths:
             raise VidcapError("Setting 'evaluator.widths' needs at least one width.")
 

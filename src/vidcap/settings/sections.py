@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 from vidcap.settings.schema import Count, Natural, Range, Share, Weight
 
 CATEGORY, ENSEMBLE, EVALUATOR, RETRIEVAL = "category", "ensemble", "evaluator", "retrieval"
+PRETRAINED = "pretrained"  # as a model: the default recipe's generator of this name, untuned
+UNTUNED = "untuned"  # after a generator's name and a space, the system that it is before training
 DEFAULT_NAME = "vidcap"  # of the experiment and the registered model
 
 Dropout = Annotated[float, Range(0, 0.95)]
@@ -45,6 +47,11 @@ class Pool:
     neighbours: Annotated[int, Range(0, 100)] = 0
     pick: Literal["evaluator", "consensus"] = "evaluator"
     evaluator_weight: Weight = 1.0
+    match: tuple[str, ...] = ()
+    match_weight: Weight = 20.0
+    weigh_members: bool = False
+    likelihood_weight: Weight = 0.2
+    likelihood_margin: Weight = 0.6
     fluent_only: bool = False
 
 

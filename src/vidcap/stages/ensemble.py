@@ -1,26 +1,36 @@
 """Put the trained networks together as one model, caption the held-out clips with it, and score the captions."""
 
 import shutil
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from vidcap import bundle
-from vidcap.captioner import Captioner
-from vidcap.ensemble.ensemble import MEMORY, NETWORKS, Choice
+from vidcap.ensemble.ensemble import MEMORY, NETWORKS, Choice, Ensemble
 from vidcap.ensemble.memory import Memory
 from vidcap.features.extractor import Extractors
-from vidcap.features.table import FeatureTable
-from vidcap.progress import reporting
+from vidcap.features.table import FeatureTable, checksum
+from vidcap.memo import Memo
+from vidcap.models.data import Clips
+from vidcap.models.generators.base import Proposer
+from vidcap.models.text_match import checked_clips, text_encoder_fits
+from vidcap.models.vocabulary import Vocabulary
+from vidcap.progress import reporting, say
 from vidcap.recipes.recipe import Recipe
 from vidcap.scoring import coco
 from vidcap.scoring.meteor import Meteor
-from vidcap.settings.sections import ENSEMBLE
+from vidcap.settings.schema import to_plain
+from vidcap.settings.sections import ENSEMBLE, UNTUNED, Pool
+from vidcap.software import code_hash
 from vidcap.stages.codebooks import with_codebooks
 from vidcap.stages.corpus import read_captions, read_clips
 from vidcap.stages.helpers import outputs
 from vidcap.stages.helpers.analysis import analyse
 from vidcap.stages.helpers.layout import Layout
-from vidcap.storage import MANIFEST, publishing
+from vidcap.storage import MANIFEST, digest, publishing
+
+T = TypeVar("T")
 
 
 def run(
@@ -36,15 +46,17 @@ def run(
     with Meteor(with_meteor) as meteor, publishing(out, "ensemble") as draft:
         with publishing(draft / outputs.MODEL, bundle.KIND) as model:
             _assemble(layout, model, recipe, extractors, references["train"])
-        ensemble = Captioner(draft / outputs.MODEL, extractors).ensemble
-        choices: dict[str, list[Choice]] = {test: [] for test in tests}
+        card = bundle.Card.read(model := draft / outputs.MODEL)
+        ensemble = Ensemble(model, card.recipe, Vocabulary(card.words), card.max_words, extractors)
+        choices, captions = {}, {}
         for test, (split, categories) in tests.items():
             clips = read_clips(layout, split, list(extractors), categories)
-            with reporting(f"captioning {test}", len(clips), "clip") as progress:
-                for choice in ensemble.choose(clips, every_generator=True):
-                    choices[test].append(choice)
-                    progress.update()
-        captions = {test: _by_system(recipe, each) for test, each in choices.items()}
+            pools = _counted(f"captioning {test}", len(clips), ensemble.gather(clips, every_generator=True))
+            if test == "val" and recipe.pool.weigh_members:
+                ensemble.weigh_members(pools, references["val"])
+            picks = (ensemble.pick(clips[at : at + 1], pool) for at, pool in enumerate(pools))
+            choices[test] = _counted(f"picking {test}", len(clips), picks)
+            captions[test] = _by_system(recipe, choices[test]) | _untuned(layout, recipe, extractors, clips)
         scores: outputs.Scores = {"val": {}, "test": {}}
         with reporting("scoring", sum(map(len, captions.values())), "system") as progress:
             for test, systems in captions.items():
@@ -64,8 +76,35 @@ def run(
             evaluation["arrays"][name] = dict(zip(known, checksums, strict=True))
         logs = {name: outputs.training_log(layout, name) for name in recipe.generators}
         analysis["perplexities"] = {name: log["results"].get("perplexity") for name, log in logs.items()}
+        analysis["weights"] = ensemble.weights
         outputs.EVALUATION.write(draft, evaluation)
         outputs.ANALYSIS.write(draft, analysis)
+
+
+def _counted(label: str, count: int, clips: Iterable[T]) -> list[T]:
+    results = []
+    with reporting(label, count, "clip") as progress:
+        for result in clips:
+            results.append(result)
+            progress.update()
+    return results
+
+
+def _untuned(layout: Layout, recipe: Recipe, extractors: Extractors, clips: Clips) -> dict[str, list[str]]:
+    """The captions of generators before their training. No training changes them, so they are remembered."""
+    memo, systems = Memo(layout.state / "untuned.jsonl"), {}
+    for name, design in recipe.generators.items():
+        if proposer := design.untuned(extractors):
+            sources = [extractors[each].key for each in design.inputs]
+            identity = digest([code_hash(type(design).__module__), to_plain(design), sources])
+
+            def caption(clip: Clips, proposer: Proposer = proposer, identity: str = identity) -> str:
+                key = digest([identity, *(checksum(arrays[0]) for arrays in clip.features.values())])
+                return str(memo.remember(key, lambda: proposer.propose(clip, Pool(), 0)[0].best))
+
+            each = (caption(clips[at : at + 1]) for at in range(len(clips)))
+            systems[f"{name} {UNTUNED}"] = _counted(f"{name}, {UNTUNED}", len(clips), each)
+    return systems
 
 
 def _by_system(recipe: Recipe, choices: list[Choice]) -> dict[str, list[str]]:
@@ -77,11 +116,14 @@ def _assemble(layout: Layout, folder: Path, recipe: Recipe, extractors: Extracto
     for name in recipe.networks:
         records = shutil.ignore_patterns(MANIFEST, outputs.TRAINING_LOG.name)
         shutil.copytree(layout.network(name), folder / NETWORKS / name, ignore=records)
-    used = [name for name in extractors if name in (*recipe.member_features, *recipe.evaluator.inputs)]
-    train, corpus = read_clips(layout, "train", used, with_category=False), outputs.CORPUS.read(layout)
+    train, corpus = read_clips(layout, "train", list(extractors), with_category=False), outputs.CORPUS.read(layout)
+    asked = recipe.pool.match if recipe.pool.pick == "consensus" else ()
+    matched = {name: train.features[name] for name in asked if _can_match(name, extractors, train, captions)}
+    recipe = replace(recipe, pool=replace(recipe.pool, match=tuple(matched)))
+    used = [name for name in extractors if name in (*recipe.member_features, *recipe.evaluator.inputs, *matched)]
     if recipe.pool.pick == "consensus" or recipe.pool.neighbours:
         searched = {name: train.features[name] for name in recipe.member_features if recipe.pool.neighbours}
-        Memory.fit(captions, searched).save(folder / MEMORY)
+        Memory.fit(captions, searched, matched).save(folder / MEMORY)
     assets = {name: extractors[name].assets for name in used if recipe.features[name].NEEDS_VIDEO}
     bundle.Card(
         recipe=replace(recipe, features={name: feature.portable() for name, feature in recipe.features.items()}),
@@ -90,3 +132,12 @@ def _assemble(layout: Layout, folder: Path, recipe: Recipe, extractors: Extracto
         sizes={name: train.features[name][0].shape[1] for name in used},
         assets={name: found.hash for name, found in assets.items() if found},
     ).write(folder)
+
+
+def _can_match(name: str, extractors: Extractors, train: Clips, captions: list[list[str]]) -> bool:
+    """A model holds no backbone for a precomputed feature, and so no text encoder."""
+    extractor, sample = extractors[name], checked_clips(len(train))
+    embed = extractor.settings.NEEDS_VIDEO and extractor.settings.text_embedder(extractor)
+    if not (fits := bool(embed and text_encoder_fits(embed, train.features[name][sample], captions[sample]))):
+        say(f"'{name}' has no text encoder that suits these clips and captions, so the picker goes without it.")
+    return fits

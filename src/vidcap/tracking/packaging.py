@@ -18,8 +18,8 @@ from vidcap.tracking.registry import MODEL_HASH, SCORES, Registry
 
 _CODE_HASH = "vidcap.code_hash"
 _REQUIREMENTS = (
-    "av filelock huggingface-hub mlflow numba numpy open-clip-torch opencv-python-headless pandas pillow pyyaml "
-    "regex safetensors scipy sentencepiece timm torch torchvision tqdm transformers"
+    "av filelock huggingface-hub mlflow num2words numba numpy open-clip-torch opencv-python-headless pandas "
+    "pillow pyyaml regex safetensors scipy sentencepiece timm torch torchvision tqdm transformers"
 )
 
 

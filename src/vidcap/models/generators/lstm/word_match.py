@@ -4,8 +4,6 @@ A few hundred clips cannot teach a generator what most words look like, but the 
 adds these matches to its logits, and has only to learn where in a sentence to trust them.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -14,21 +12,20 @@ from torch.nn import functional as F
 from vidcap.features.extractor import EmbedText
 from vidcap.features.table import checksum
 from vidcap.models.data import TrainingJob
-from vidcap.models.inputs import direction, directions
+from vidcap.models.inputs import direction
+from vidcap.models.text_match import checked_clips, text_encoder_fits
 from vidcap.models.vocabulary import Vocabulary
 from vidcap.progress import say
 from vidcap.software import code_hash
 from vidcap.storage import digest, replacing
 
 _PROMPT = "a video of {}"
-_CHECKED_CLIPS, _LEAST_RANK = 200, 0.65
 
 
 def lexicon(name: str, job: TrainingJob) -> np.ndarray:
     """(tokens, size). All zeros, which match nothing, if the feature has no text encoder that suits the captions."""
     extractor, frames, captions = job.extractors[name], job.train.clips.features[name], job.train.captions
-    step = -(-len(captions) // _CHECKED_CLIPS)
-    frames, captions = frames[::step], captions[::step]
+    frames, captions = frames[sample := checked_clips(len(captions))], captions[sample]
     inputs = [extractor.key, extractor.precision, list(map(checksum, frames)), captions, job.vocabulary.words]
     cached = job.state / "lexicons" / f"{digest([code_hash(__name__), inputs])}.npy"  # for other generators and seeds
     if not cached.exists():
@@ -47,18 +44,6 @@ def word_vectors(embed: EmbedText, vocabulary: Vocabulary) -> np.ndarray:
     """(tokens, size), less what all words have in common. The special tokens get zeros."""
     vectors = F.normalize(torch.from_numpy(embed([_PROMPT.format(word) for word in vocabulary.words])))
     return F.pad(vectors - vectors.mean(dim=0), (0, 0, len(vocabulary) - len(vectors), 0)).numpy()
-
-
-def text_encoder_fits(embed: EmbedText, frames: Sequence[np.ndarray], captions: Sequence[Sequence[str]]) -> bool:
-    """Whether the text encoder ranks training clips' own captions clearly above those of other clips.
-
-    It does not for a language that it never learnt, or for precomputed features of another backbone.
-    """
-    sentences, videos = F.normalize(torch.from_numpy(embed([clip[0] for clip in captions]))), directions(frames)
-    if len(videos) < 2 or videos.shape != sentences.shape:
-        return False
-    cosines = sentences @ videos.T
-    return bool((cosines < cosines.diagonal()[:, None]).sum() >= _LEAST_RANK * len(videos) * (len(videos) - 1))
 
 
 class WordMatch(nn.Module):

@@ -1,0 +1,20 @@
+"""One generator in the place of an ensemble, with nothing to pick from."""
+
+from collections.abc import Iterator, Sequence
+
+from vidcap.ensemble.ensemble import Candidate, Choice
+from vidcap.models.data import Clips
+from vidcap.models.generators.base import Proposer
+from vidcap.settings.sections import Pool
+
+
+class Alone:
+    categories: Sequence[str] = ()
+
+    def __init__(self, name: str, proposer: Proposer) -> None:
+        self._name, self._proposer = name, proposer
+
+    def choose(self, clips: Clips) -> Iterator[Choice]:
+        for index in range(len(clips)):
+            (proposal,) = self._proposer.propose(clips[index : index + 1], Pool(), 0)
+            yield Choice([Candidate(proposal.best, 1.0, [self._name])], {self._name: proposal.best})

@@ -1,0 +1,221 @@
+"""The pretrained generator, against its own library, on tiny random models and on SmolVLM2's real weights."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tiny_models
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support import invoke_json
+
+from vidcap.data.demo import render
+from vidcap.data.text import sentences
+from vidcap.errors import VidcapError
+from vidcap.features.extractor import Extractor
+from vidcap.features.kinds import Tokens
+from vidcap.models.data import Clips, Split, TrainingJob
+from vidcap.models.generators import Pretrained
+from vidcap.models.generators.pretrained import ADAPTER, adapter, fitting, proposer
+from vidcap.models.generators.pretrained.forest import Forest
+from vidcap.models.generators.pretrained.network import LanguageModel, source_of
+from vidcap.models.generators.pretrained.search import Found, search
+from vidcap.models.generators.pretrained.support import probe
+from vidcap.recipes.loading import load_recipe
+from vidcap.settings.sections import Pool, Training
+from vidcap.storage import file_hash
+
+DESIGN = Pretrained(tokens=("vision",), prompt="What?", frames_together=2, rate=0.01, rank=16, samples=4)
+CAPTIONS = ["iPhone (AT&T, U.S.)", "一只猫。", "Two lines. Then <end> <image>!"]
+
+
+@pytest.fixture(scope="module")
+def extractors_of(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+
+    def build(family):
+        if not (weights := folder / family).exists():
+            tiny_models.save(getattr(tiny_models, family), weights)
+        feature = Tokens(backbone=f"tiny/{family}", weights=str(weights), side=tiny_models.SIDE, frames=2)
+        return {"vision": Extractor(feature, feature.find_assets(folder, "float32"), precision="float32")}
+
+    return build
+
+
+def pictures(extractors, seed):
+    """Two random frames, and their visual tokens."""
+    frames = np.random.default_rng(seed).integers(0, 256, (2, tiny_models.SIDE, tiny_models.SIDE, 3), np.uint8)
+    return list(frames), source_of(DESIGN, extractors)[1].visual_tokens(torch.from_numpy(frames)).flatten(
+        0, 1
+    ).cpu().numpy()
+
+
+@pytest.mark.parametrize("family", ["llava", "qwen2_vl"])
+def test_cached_tokens_and_trees_give_the_librarys_logits(extractors_of, family, tmp_path):
+    extractors = extractors_of(family)
+    DESIGN.check(extractors, tmp_path)
+    ours, theirs, _ = probe(DESIGN, extractors)
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+
+    source, model = source_of(DESIGN, extractors)[1], LanguageModel.of(DESIGN, extractors)
+    frames, visual = pictures(extractors, 1)
+    inputs = source.inputs(DESIGN.prompt, frames)
+    generated = source.model.generate(
+        **inputs, max_new_tokens=12, do_sample=False, suppress_tokens=[*model.unsayable.tolist(), *model.stops]
+    )
+    (greedy,) = [each.tokens for each in search(model, [visual], 12, samples=8) if each.greedy]
+    assert len(greedy) > 5 and greedy == generated[0, inputs["input_ids"].shape[1] :][: len(greedy)].tolist()
+
+
+@pytest.mark.parametrize("family", ["llava", "qwen2_vl"])
+def test_captions_behind_one_prefix_score_as_they_do_alone(extractors_of, family):
+    extractors = extractors_of(family)
+    model, visual = LanguageModel.of(DESIGN, extractors), [pictures(extractors, seed)[1] for seed in (0, 1)]
+    captions = [model.encode(["a man runs", "a man", "the end", "a man runs"]), model.encode(["x"])]
+    alone = []
+    for tokens, clip in zip(visual, captions, strict=True):
+        for caption in clip:  # token by token, as in a search
+            forest, (logits, cache) = Forest(1), model.start([tokens])
+            for token in caption:
+                alone.append(logits.log_softmax(1)[0, token])
+                logits = model.step(forest, [forest.child(len(forest) - 1, token)], cache)
+            alone.append(logits.log_softmax(1)[0, model.prompt.stop])
+    torch.testing.assert_close(model.log_probs(visual, captions), torch.stack(alone), atol=1e-4, rtol=0)
+
+
+def test_what_cannot_be_supported_is_refused_by_name(extractors_of, tmp_path):
+    with pytest.raises(VidcapError, match="cannot run tiny/qwen3_vl as a generator"):
+        DESIGN.check(extractors_of("qwen3_vl"), tmp_path)
+    with pytest.raises(VidcapError, match="The prompt holds <image>"):
+        replace(DESIGN, prompt="Is <image> red?").check(extractors_of("llava"), tmp_path)
+    tiny_models.T.LlamaModel(tiny_models.llava()[0].text_config).save_pretrained(tmp_path / "text")
+    with pytest.raises(VidcapError, match="tiny/text is not an image-text-to-text model"):
+        Tokens(backbone="tiny/text", weights=str(tmp_path / "text")).find_assets(tmp_path, "float32")
+    with pytest.raises(VidcapError, match="only a feature of kind: tokens"):
+        load_recipe("default", ["generators.pretrained.tokens=[clip]"])
+
+
+@given(st.lists(st.tuples(st.integers(0, 1), st.lists(st.integers(0, 2), max_size=5)), min_size=1))
+def test_a_node_sees_its_own_prompt_and_caption_and_no_other(captions):
+    forest = Forest(2)
+    paths = [forest.add(root, tokens) for root, tokens in captions]
+    assert len(forest) - 2 == len(
+        {(root, *tokens[: end + 1]) for root, tokens in captions for end in range(len(tokens))}
+    )
+    for (root, tokens), nodes in zip(captions, paths, strict=True):
+        assert forest.path(nodes[-1]) == tokens and forest.depths[nodes[-1]] == len(tokens)
+        assert np.flatnonzero(forest.visible(nodes[-1:])[0]).tolist() == nodes and nodes[0] == root
+
+
+def test_samples_follow_the_models_distribution(extractors_of):
+    extractors = extractors_of("llava")
+    model, visual = LanguageModel.of(DESIGN, extractors), pictures(extractors, 0)[1]
+    drawn = Counter()
+    for each in search(model, [visual], 1, samples=400, temperature=0.5):
+        drawn[each.tokens[0]] += each.samples
+    scores, tokens = (
+        model.start([visual])[0][0].index_fill(0, torch.tensor([*model.unsayable, *model.stops]), -99).topk(40)
+    )
+    expected = (400 * (scores / 0.5).softmax(0)).tolist()
+    assert drawn.total() == 400 and [drawn[token] for token in tokens.tolist()] == pytest.approx(expected, abs=1)
+
+
+def job_of(extractors, state):
+    clips = Clips({"vision": [pictures(extractors, seed)[1] for seed in range(3)]}, [None] * 3)
+    split = Split(clips, None, [[caption] for caption in CAPTIONS])
+    settings = {"settings": Training(), "seed": 0, "precision": "float32", "state": state}
+    return TrainingJob(
+        name="p", train=split, val=split, vocabulary=None, fingerprint="", extractors=extractors, **settings
+    )
+
+
+def test_tuned_captions_come_out_as_they_went_in_and_the_base_model_is_untouched(extractors_of, tmp_path):
+    extractors = extractors_of("qwen2_vl")
+    job, before = job_of(extractors, tmp_path), probe(DESIGN, extractors)[1]
+    log = replace(DESIGN, epochs=150, batch=3).fit(job, tmp_path)
+    assert len(losses := log["curves"]["val_loss"]) == 5 and losses[-1] < losses[0]
+    tuned = DESIGN.load_with(extractors, tmp_path, None, 0)
+    proposals = tuned.propose(job.train.clips, Pool(samples=1), 0)
+    assert [each.best for each in proposals] == [each.weights.most_common(1)[0][0] for each in proposals] == CAPTIONS
+    assert tuned.propose(job.train.clips[2:], Pool(samples=1), 0) == proposals[2:]
+    right, wrong = tuned.log_likelihoods(job.train.clips[:1], [CAPTIONS[0], "U.S. iPhone"])
+    assert right > wrong + 1 and torch.equal(probe(DESIGN, extractors)[1], before)
+
+    # A clip of two scenes gets captions of both, and neither counts as unlikely.
+    both = Clips({"vision": [np.vstack(job.train.clips.features["vision"][:2])]}, [None])
+    assert {text for text, _ in tuned.propose(both, Pool(samples=1), 0)[0].weights.most_common(2)} == set(CAPTIONS[:2])
+    assert tuned.log_likelihoods(both, CAPTIONS[:2]).min() > wrong + 1
+
+
+def test_merged_weights_do_what_pefts_layers_do(extractors_of):
+    extractors = extractors_of("llava")
+    (adapted, merged, plain), visual = (
+        [LanguageModel.of(DESIGN, extractors) for _ in range(3)],
+        pictures(extractors, 0)[1],
+    )
+    around = adapter.attach(adapted.decoder, 4)
+    for parameter in (each for each in around.parameters() if each.requires_grad):
+        torch.nn.init.normal_(parameter, std=0.1)
+    adapter.merge(merged.decoder, adapter.weights_of(around))
+    torch.testing.assert_close(merged.start([visual])[0], adapted.start([visual])[0], atol=1e-4, rtol=0)
+    assert (merged.start([visual])[0] - plain.start([visual])[0]).abs().max() > 0.1
+
+
+@pytest.mark.parametrize("steps", [1, 4, 7])
+def test_tuning_resumes_at_the_step_where_it_was_killed(extractors_of, tmp_path, monkeypatch, capsys, steps):
+    design, extractors = replace(DESIGN, epochs=4), extractors_of("llava")
+    unbroken = design.fit(job_of(extractors, tmp_path / "a"), tmp_path / "a")
+    train = fitting.Tuner._train
+
+    def killed(tuner, *arguments):
+        if tuner._step == steps:
+            raise KeyboardInterrupt
+        train(tuner, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(fitting, "CHECKPOINT_SECONDS", 0)
+        patch.setattr(fitting.Tuner, "_train", killed)
+        design.fit(job_of(extractors, tmp_path / "b"), tmp_path / "b")
+    assert design.fit(job_of(extractors, tmp_path / "b"), tmp_path / "b") == unbroken
+    assert f"resuming after step {steps} of 8" in capsys.readouterr().err
+    assert file_hash(tmp_path / "a" / ADAPTER) == file_hash(tmp_path / "b" / ADAPTER)
+
+
+@pytest.mark.parametrize(
+    ("said", "whole", "expected"),
+    [
+        ("a dog\nruns", True, "A dog runs."),
+        ('A sign says "Stop."', True, 'A sign says "Stop."'),
+        ("A dog runs, a cat sits, and the", False, "A dog runs, a cat sits."),
+    ],
+)
+def test_the_untuned_model_gives_one_whole_sentence(extractors_of, monkeypatch, said, whole, expected):
+    monkeypatch.setattr(proposer, "search", lambda model, *_, **__: [Found(0, model.encode([said])[0], 0, True, whole)])
+    (proposal,) = DESIGN.untuned(extractors_of("llava")).propose(
+        Clips({"vision": [np.zeros((8, 64))]}, [None]), Pool(), 0
+    )
+    assert proposal.best == expected
+
+
+def test_without_videos_the_default_falls_back_to_the_lstms(capsys):
+    given = {"precomputed": {"clip": "clip.npz"}, "has_videos": False}
+    assert list(load_recipe("default", **given).generators) == ["first", "second"]
+    assert "falls back to the LSTMs" in capsys.readouterr().err
+    assert load_recipe("default", **given).generators == load_recipe("lstm", **given).generators
+
+
+def test_smolvlm_captions_with_no_workspace_and_gives_its_librarys_logits(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    render(clip := tmp_path / "clip.mp4", "red", "circle", "up", np.random.default_rng(0))
+    (row,) = invoke_json("caption", clip, "--model", "pretrained")
+    caption = row["caption"]
+    assert "red" in caption and caption[0].isupper() and caption.endswith(".") and len(sentences(caption)) == 1
+    assert list(tmp_path.iterdir()) == [clip]
+
+    recipe = load_recipe("default")
+    feature = recipe.features["vision"]
+    extractor = Extractor(feature, feature.find_assets(tmp_path, "float32"), precision="float32")
+    ours, theirs, _ = probe(recipe.generators["pretrained"], {"vision": extractor})
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
