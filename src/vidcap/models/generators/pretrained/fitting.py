@@ -27,6 +27,7 @@ from vidcap.storage import digest
 CHECKPOINT_SECONDS = 30.0
 _WARM_UP = 0.05  # the share of the steps over which the rate rises; it then falls to 0
 _TOKENS_A_CLIP = 512  # of its captions in one step, which bounds the memory; one caption is always taken whole
+_TOKENS_AT_ONCE = {"cpu": 400, "cuda": 4096}  # of several clips in one sequence, whose attention costs the square
 _CURVE_POINTS, _CURVE_CLIPS, _CURVE_TOKENS = 5, 16, 64  # the validation curve is of a sample, so that it costs little
 _EPOCHS = {5000: 1, 100: 2, 0: 4}  # by the least number of training captions
 
@@ -106,9 +107,11 @@ class Tuner:
         self._losses.append(loss)
 
     def _backward(self, examples: Sequence[Example], size: int) -> float:
-        """The mean loss of a token. Gradients are added up over parts if memory is short."""
+        """The mean loss of a token. Gradients are added up over parts of at most `size` clips."""
         self._optimizer.zero_grad()
         tokens, total = sum(len(caption) + 1 for _, captions in examples for caption in captions), 0.0
+        length = len(self._model.prompt.ids) + tokens // len(examples)
+        size = min(size, max(1, _TOKENS_AT_ONCE[hardware.device().type] // length))
         for start in range(0, len(examples), size):
             loss = -self._log_probs(examples[start : start + size]).sum() / tokens
             loss.backward()
