@@ -44,6 +44,7 @@ class Signature:
     frames: int
     motion: float  # the root mean square change between thumbnails
     pixels: str  # base64, so that a signature can be stored as JSON
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def signature_of(clip: Clip) -> Signature:
     thumbnails = survey.thumbnails.astype(np.float32)
     means = thumbnails.reshape(_SPANS, _SAMPLES // _SPANS, -1).mean(axis=1).round().astype(np.uint8)
     motion = float(np.sqrt(np.mean(np.diff(thumbnails, axis=0) ** 2)))
-    return Signature(survey.frames, round(motion, 2), base64.b64encode(means.data).decode())
+    return Signature(survey.frames, round(motion, 2), base64.b64encode(means.data).decode(), survey.seconds)
 
 
 def suspects(clips: Sequence[Signature], originals: Sequence[Signature]) -> Iterator[tuple[int, int]]:

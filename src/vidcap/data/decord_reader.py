@@ -46,7 +46,7 @@ class DecordReader:
         if len(self._times) * self._size[0] * self._size[1] * 3 > _MAX_DECODED_BYTES:
             raise _refusal("clips that decode to more than 1 GiB")
 
-    def pictures(self) -> Iterator[tuple[float, Callable[[int], np.ndarray]]]:
+    def pictures(self) -> Iterator[tuple[float, Callable[[int, int], np.ndarray]]]:
         try:
             import decord
         except ImportError as error:
@@ -65,7 +65,7 @@ class DecordReader:
         """decord's reader lives only while `pictures` runs."""
 
 
-def _pixels(frame: Any, untagged_hd: bool, _lane: int) -> np.ndarray:
+def _pixels(frame: Any, untagged_hd: bool, _lane: int, _span: int) -> np.ndarray:
     pixels: np.ndarray = frame.asnumpy()
     if untagged_hd:
         pixels = (pixels @ colour.BT601_TO_BT709.T).round().clip(0, 255).astype(np.uint8)

@@ -63,30 +63,30 @@ def check_matrix(frame: av.VideoFrame) -> None:
 
 
 class Converter:
-    """Converts one stream's frames. The first sets the size and orientation, so that all have one shape."""
+    """Converts one stream's frames. The first of each span sets its size and orientation, so all have one shape."""
 
     def __init__(self, size: Size) -> None:
         self._size_for, self._reformatter = size, VideoReformatter()
-        self._size: tuple[int, int] | None = None  # before turning
-        self._orientation = Orientation()
+        self._shapes: dict[int, tuple[int, int, Orientation]] = {}  # by span; the size is that before turning
         self._field_filters: dict[tuple[int, int, str], Graph] = {}
 
-    def rgb(self, frame: av.VideoFrame, pixel_aspect: float) -> np.ndarray:
-        if self._size is None:
-            self._orientation = Orientation.of(frame)
-            order = -1 if self._orientation.transposed else 1
+    def rgb(self, frame: av.VideoFrame, pixel_aspect: float, span: int = 0) -> np.ndarray:
+        if span not in self._shapes:
+            orientation = Orientation.of(frame)
+            order = -1 if orientation.transposed else 1
             shown = round(frame.width * pixel_aspect), frame.height
             limits.check_frame_size(*shown)
             width, height = self._size_for(*shown[::order])[::order]
-            self._size = width, height
+            self._shapes[span] = width, height, orientation
+        width, height, orientation = self._shapes[span]
         check_matrix(frame)
         mapped = colour.needs_mapping(frame.color_trc, frame.color_primaries)
         untagged_hd = colour.is_untagged_hd(frame.colorspace, frame.width, frame.height)
         try:
             pixels = self._reformatter.reformat(
                 self._one_field(frame) if frame.interlaced_frame else frame,
-                width=self._size[0],
-                height=self._size[1],
+                width=width,
+                height=height,
                 format="rgb48le" if mapped else "rgb24",
                 src_colorspace=Colorspace.ITU709 if untagged_hd else None,
                 interpolation="BICUBIC",
@@ -96,7 +96,7 @@ class Converter:
             raise ClipError(f"its {frame.format.name} frames cannot be converted to RGB: {error.strerror}") from error
         if mapped:
             pixels = colour.to_sdr(pixels, frame.color_trc, frame.color_primaries)
-        return self._orientation.apply(pixels)
+        return orientation.apply(pixels)
 
     def _one_field(self, frame: av.VideoFrame) -> av.VideoFrame:
         """Every other line. This deinterlaces without the neighbouring frames, which sampling may have skipped."""

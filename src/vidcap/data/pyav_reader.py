@@ -22,7 +22,7 @@ _SEEK_SECONDS = 15.0  # nearer than this, reading on is about as fast
 # How far before the wanted time to aim: frames just before a key frame may depend on it, and MPEG's own containers
 # have no index of key frames. In the containers not listed, times cannot be trusted after a seek.
 _SEEK_MARGINS = {"mov": 1.0, "matroska": 1.0, "avi": 1.0, "mpegts": 11.0}
-_EXACT_TIMES = ("mov", "matroska")  # these give each packet its frame's time, and mark the key frames
+_EXACT_TIMES = ("mov", "matroska", "flv")  # these give each packet its frame's time, and mark the key frames
 _MAX_UNDECODABLE = 0.1  # of the packets; players, too, go on past a glitch
 
 Timed = tuple[float, float, av.VideoFrame]
@@ -53,13 +53,14 @@ class PyAVReader:
             return container.declared
         with closing(PyAVReader(self._path)) as scan:
             if not container.declared:
+                scan.wanted = math.inf  # where frames can be skipped, only the first and the last few are decoded
                 return max(end for _, end, _ in scan._frames())
             # An MP4 counts decoding time, which falls short of display time when the frame rate drops.
             last = max((packet.pts or 0 for packet in scan._container.packets()), default=0)
             seconds = float((last - (container.stream.start_time or 0)) * (container.stream.time_base or 0))
             return container.declared if seconds < container.declared else seconds + container.step
 
-    def pictures(self) -> Iterator[tuple[float, Callable[[int], np.ndarray]]]:
+    def pictures(self) -> Iterator[tuple[float, Callable[[int, int], np.ndarray]]]:
         for start, _, frame in self._frames():
             yield start, partial(self._rgb, frame)
 
@@ -119,7 +120,6 @@ class PyAVReader:
             if packet is None:
                 self._sought = self.wanted
                 continue
-            heartbeat()
             try:
                 yield from stream.decode(packet)
             except av.FFmpegError:
@@ -128,6 +128,7 @@ class PyAVReader:
     def _counted(self, packets: Iterator[av.Packet]) -> Iterator[av.Packet]:
         for packet in packets:
             self._packets += 1
+            heartbeat()
             yield packet
 
     def _wanted_ticks(self) -> float:
@@ -135,5 +136,5 @@ class PyAVReader:
             return -math.inf
         return (self._origin + self.wanted - 1e-6) / float(self._container.stream.time_base or 1)
 
-    def _rgb(self, frame: av.VideoFrame, lane: int) -> np.ndarray:
-        return self._converters[lane].rgb(frame, self._container.pixel_aspect)
+    def _rgb(self, frame: av.VideoFrame, lane: int, span: int) -> np.ndarray:
+        return self._converters[lane].rgb(frame, self._container.pixel_aspect, span)

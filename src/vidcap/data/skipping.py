@@ -23,6 +23,8 @@ def needed(
         # In files that were joined or edited, times may not say what is shown when.
         if time is None or (packet.is_keyframe and time <= latest) or (packet.is_discard and time > 0):
             ordered = False
+        if packet.has_sidedata("new_extradata") and latest > -math.inf:  # the frames after it need its new settings
+            ordered = False
         latest = max(latest, -math.inf if time is None else time)
         if ordered and time is not None and time <= wanted():
             shown = max(shown, time)

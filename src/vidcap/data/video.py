@@ -2,9 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from heapq import merge
 from itertools import chain, count, repeat, takewhile, tee
@@ -13,9 +13,14 @@ from typing import Protocol
 
 import numpy as np
 
+from vidcap.data.sharing import Decoding, Frame, SharedDecoding
 from vidcap.errors import ClipError
+from vidcap.storage import digest
 
 VERSION = 2  # goes up when any file would give other frames or another verdict
+
+# This many seconds keep a time that falls exactly on a frame from depending on the container's clock.
+_MARGIN = 1e-3
 
 
 @dataclass(frozen=True)
@@ -26,9 +31,24 @@ class Clip:
     decoder: str = "pyav"
     start: float = 0.0
     end: float | None = None
+    # In a worker, the decoding that it shares with other spans of its video, and its index among them.
+    shared: tuple[SharedDecoding, int] | None = field(default=None, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", Path(self.path).absolute())  # a worker may have started in another folder
+
+    def __str__(self) -> str:
+        if self.end is None:
+            return f"{self.path} from {self.start:g} s" if self.start else str(self.path)
+        return f"{self.path} from {self.start:g} to {self.end:g} s"
+
+    def content_hash(self, file_hash: str) -> str:
+        """What its features are cached under. For a whole video, that is the hash of its file."""
+        return (
+            digest([file_hash, float(self.start), self.end and float(self.end)])
+            if self.start or self.end
+            else file_hash
+        )
 
 
 @dataclass(frozen=True)
@@ -72,8 +92,9 @@ class Sampling:
         return takewhile(lambda offset: offset < seconds, ((index + 0.5) / self.fps for index in count()))
 
 
-# A decoded frame. Its costly conversion to RGB waits until it is called, with the index of one of the reader's sizes.
-Picture = Callable[[int], np.ndarray]
+# A decoded frame. Its costly conversion to RGB waits until it is called, with the index of one of the reader's sizes
+# and that of the span which it is for.
+Picture = Callable[[int, int], np.ndarray]
 
 
 class Reader(Protocol):
@@ -113,6 +134,7 @@ def spans(path: Path, seconds: float, length: float) -> list[Clip]:
 @dataclass(frozen=True)
 class Survey:
     frames: int
+    seconds: float
     thumbnails: np.ndarray  # (count, side, side, 3), evenly spaced in time
 
 
@@ -124,37 +146,25 @@ def check(clip: Clip, thumbnails: int = 1, side: int = 32) -> Survey:
         frames, shown, taken = 0, None, []
         for time, picture in chain(reader.pictures(), [(math.inf, None)]):
             if shown and times and time > times[0]:
-                pixels = shown(0)
+                pixels = shown(0, 0)
                 while times and time > times[0]:
                     times.popleft()
                     taken.append(pixels)
             frames, shown = frames + bool(picture), picture
-        return Survey(frames, np.stack(taken))
+        return Survey(frames, reader.duration, np.stack(taken))
 
 
 def timed_frames(clip: Clip, fit: Fit) -> Iterator[tuple[float, Callable[[], np.ndarray]]]:
     """Every frame's start, as a share of the file's duration, with the call that gives its pixels."""
     with _open(clip, fit) as reader:
         for time, picture in reader.pictures():
-            yield time / reader.duration, partial(picture, 0)
+            yield time / reader.duration, partial(picture, 0, 0)
 
 
 def read_frames(clip: Clip | Path | str, fit: Fit = AS_SHOWN) -> Iterator[np.ndarray]:
-    """Every frame, as (height, width, 3) uint8 RGB. A part within which no frame starts gives the one on screen."""
-    clip = clip if isinstance(clip, Clip) else Clip(Path(clip))
-    with _open(clip, fit) as reader:
-        reader.wanted = clip.start
-        before, found = None, False
-        for time, picture in reader.pictures():
-            if clip.end is not None and time >= clip.end:
-                break
-            if time >= clip.start:
-                found = True
-                yield fit.cut(picture(0))
-            else:
-                before = picture
-        if before and not found:
-            yield fit.cut(before(0))
+    """Every frame, as (height, width, 3) uint8 RGB. A span within which no frame starts gives the one on screen."""
+    for _, pixels in _frames_of(clip if isinstance(clip, Clip) else Clip(Path(clip)), _every_frame, fit):
+        yield pixels
 
 
 def sample_frames(clip: Clip, fit: Fit, frames: int | None = None, fps: float = 1.0) -> Iterator[np.ndarray]:
@@ -164,12 +174,60 @@ def sample_frames(clip: Clip, fit: Fit, frames: int | None = None, fps: float = 
 
 def sample_together(clip: Clip, samplings: Sequence[Sampling]) -> Iterator[tuple[int, np.ndarray]]:
     """The frames of several samplings from one decoding, in order of time, each with its sampling's index."""
-    with _open(clip, *(each.fit for each in samplings)) as reader:
-        seconds = (reader.duration if clip.end is None else min(clip.end, reader.duration)) - clip.start
-        moments, owners = tee(merge(*(zip(each.offsets(seconds), repeat(at)) for at, each in enumerate(samplings))))
-        pictures = _on_screen(reader, (clip.start + offset for offset, _ in moments), to_the_end=clip.end is None)
-        for picture, (_, lane) in zip(pictures, owners, strict=True):
-            yield lane, samplings[lane].fit.cut(picture(lane))
+    return _frames_of(clip, _sampled_frames, tuple(samplings))
+
+
+def _frames_of(clip: Clip, decode: Callable[..., Decoding], settings: Hashable) -> Iterator[tuple[int, np.ndarray]]:
+    with closing(SharedDecoding([clip])) as alone:
+        shared, at = clip.shared or (alone, 0)
+        yield from shared.frames(at, decode, settings)
+
+
+def _frame(picture: Picture, fit: Fit, span: int, lane: int = 0) -> Frame:
+    return Frame(span, lane, lambda: fit.cut(picture(lane, span)))
+
+
+def _every_frame(clips: Sequence[Clip], fit: Fit) -> Decoding:
+    waiting = deque(sorted(range(len(clips)), key=lambda span: clips[span].start))
+    started: dict[int, bool] = {}  # the spans under way, and whether each has had a frame
+    with _open(clips[0], fit) as reader:
+        reader.wanted, before = clips[waiting[0]].start, None
+        for time, picture in chain(reader.pictures(), [(math.inf, None)]):
+            while waiting and clips[waiting[0]].start <= time + _MARGIN:
+                started[waiting.popleft()] = False
+            for span in list(started):
+                if picture and ((end := clips[span].end) is None or time + _MARGIN < end):
+                    started[span] = True
+                    yield _frame(picture, fit, span)
+                    continue
+                if not started.pop(span) and (shown := before or picture):
+                    yield _frame(shown, fit, span)
+                yield Frame(span)
+            if not started:
+                if not waiting:
+                    return
+                reader.wanted = clips[waiting[0]].start
+            before = picture
+
+
+def _sampled_frames(clips: Sequence[Clip], samplings: Sequence[Sampling]) -> Decoding:
+    with _open(clips[0], *(each.fit for each in samplings)) as reader:
+
+        def moments(span: int) -> Iterator[tuple[float, int, int]]:
+            """The span's times, each with the span and a lane. The last comes again without a lane, as its end."""
+            clip = clips[span]
+            seconds = (reader.duration if clip.end is None else min(clip.end, reader.duration)) - clip.start
+            for offset, lane in merge(*(zip(each.offsets(seconds), repeat(at)) for at, each in enumerate(samplings))):
+                yield clip.start + offset, span, lane
+            if clip.end is not None:
+                yield clip.start + offset, span, len(samplings)
+
+        times, owners = tee(merge(*map(moments, range(len(clips)))))
+        open_ended = [span for span, clip in enumerate(clips) if clip.end is None]
+        pictures = _on_screen(reader, (time for time, _, _ in times), to_the_end=bool(open_ended))
+        for picture, (_, span, lane) in zip(pictures, owners, strict=True):
+            yield _frame(picture, samplings[lane].fit, span, lane) if lane < len(samplings) else Frame(span)
+        yield from map(Frame, open_ended)
 
 
 def _on_screen(reader: Reader, times: Iterator[float], to_the_end: bool) -> Iterator[Picture]:
@@ -177,8 +235,7 @@ def _on_screen(reader: Reader, times: Iterator[float], to_the_end: bool) -> Iter
     reader.wanted = target or 0.0
     shown = None
     for time, picture in reader.pictures():
-        # The margin keeps a time that falls exactly on a frame from depending on the container's clock.
-        while shown and target is not None and time > target + 1e-3:
+        while shown and target is not None and time > target + _MARGIN:
             yield shown
             target = next(times, None)
         if target is None and not to_the_end:

@@ -210,7 +210,7 @@ class _Stream:
 
 def streams(
     function: Callable[[Task], Any], tasks: Iterable[Task], tasks_ahead: int = 2, items_ahead: int = 8
-) -> Iterator[Iterable[Any]]:
+) -> Generator[Iterable[Any], None, None]:
     """For each task in order, the items that `function` yields. Reading them raises what it raised.
 
     Each worker runs at most `tasks_ahead` tasks ahead of the caller, and `items_ahead` into each, which bounds memory.
@@ -239,12 +239,15 @@ def streams(
 def results(function: Callable[[Task], Item], tasks: Iterable[Task]) -> Iterator[Item | ClipError]:
     """For each task in order, what `function` returns, or the ClipError that it raises."""
     for stream in streams(function, tasks, tasks_ahead=8):
-        try:
-            (result,) = stream
-        except ClipError as error:
-            yield error
-        else:
-            yield result
+        yield only_item(stream)
+
+
+def only_item(stream: Iterable[Item]) -> Item | ClipError:
+    try:
+        (item,) = stream
+    except ClipError as error:
+        return error
+    return item
 
 
 def with_retry(
@@ -262,9 +265,10 @@ def with_retry(
 
 
 def _unless_all_are_lost(outcomes: Iterable[Item | ClipError]) -> Iterator[Item | ClipError]:
-    lost = 0
+    lost, previous = 0, None
     for outcome in outcomes:
-        lost = lost + 1 if isinstance(outcome, WorkerLost) else 0
+        if outcome is not previous:  # the spans of a video are lost together, with one error
+            lost, previous = lost + 1 if isinstance(outcome, WorkerLost) else 0, outcome
         if lost == _LOST_IN_A_ROW:
             if isinstance(outcomes, Generator):
                 outcomes.close()  # this stops the tasks that are still queued

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from vidcap.data.clip_tasks import decoding_order
 from vidcap.data.video import Clip
 from vidcap.data.workers import with_retry
 from vidcap.errors import ClipError
@@ -38,7 +39,9 @@ def run_pass(group: Extractors, clips: Sequence[Clip]) -> Iterator[tuple[int, Ar
     distinct = {extractor.key: extractor for extractor in group.values()}
     first = next(iter(group.values()))
     attempt = partial(first.settings.extract, list(distinct.values()))
-    for index, outcome in with_retry(attempt, [replace(clip, decoder=first.decoder) for clip in clips]):
+    order = decoding_order(clips)
+    for at, outcome in with_retry(attempt, [replace(clips[index], decoder=first.decoder) for index in order]):
+        index = order[at]
         if isinstance(outcome, ClipError):
             yield index, outcome
             continue

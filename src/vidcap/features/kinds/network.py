@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from vidcap import hardware
+from vidcap.data.clip_tasks import clip_streams
 from vidcap.data.video import Clip
-from vidcap.data.workers import streams
 from vidcap.errors import VidcapError
 from vidcap.features.assets import Assets
 from vidcap.features.backbones.weights import MEMO, family_of, find_weights, model_files
@@ -60,7 +60,8 @@ class NetworkFeature(Feature):
 
     @classmethod
     def decoded(cls, extractors: Sequence[Extractor[Self]], clips: list[Clip]) -> Iterator[Iterable[Any]]:
-        return streams(partial(chunks, cls.reader(extractors)), clips)
+        decode = partial(chunks, cls.reader(extractors))
+        return clip_streams([(decode, clip) for clip in clips])
 
     @classmethod
     def extract(cls, extractors: Sequence[Extractor[Self]], clips: list[Clip]) -> Iterator[Outcome]:
