@@ -6,7 +6,7 @@ READY = .venv/.ready
 TEST_PYTHON ?= $(abspath $(BIN))/python
 RESOLUTION ?= highest
 # Their oldest releases have no wheels for newer Pythons.
-WHEELS_ONLY = $(addprefix --only-binary=,numba numpy pandas pillow psutil pyyaml regex scipy sentencepiece)
+WHEELS_ONLY = $(addprefix --only-binary=,numba numpy pandas pillow psutil pyarrow pyyaml regex scipy sentencepiece)
 RESOLVE = $(if $(filter lock,$(RESOLUTION)),--constraints=requirements.lock,--resolution=$(RESOLUTION) $(WHEELS_ONLY))
 OTHER = build/$(notdir $(TEST_PYTHON))-$(RESOLUTION)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from vidcap.errors import VidcapError
 from vidcap.pipelines.cluster import Cluster
-from vidcap.recipes.job import Job, make_job, named_paths, refuse_secrets
+from vidcap.recipes.job import Job, caption_files, make_job, named_paths, refuse_secrets
 from vidcap.stages.fetch import is_url, map_paths
 
 
@@ -19,7 +19,7 @@ def make_cluster_job(cluster: Cluster, **options: Any) -> Job:
     job = replace(
         job,
         videos=options.get("videos") or None,
-        captions=tuple(options.get("captions", ())),
+        captions=caption_files(options.get("videos"), options.get("captions", ()))[0],
         remote=job.remote or f"s3://{cluster.bucket}/features",
     )
 

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import write_csv
 
-from vidcap.data.captions import read_captions, seeded_split
+from vidcap.data.captions import read_captions
+from vidcap.data.splits import seeded_split
 from vidcap.data.text import sentence, tokenize, why_not_words, words
 from vidcap.data.videos_folder import NameIndex, list_folder
 from vidcap.errors import ClipError, VidcapError

@@ -253,9 +253,9 @@ def test_a_feature_that_joins_a_pass_does_not_have_the_others_computed_again(sta
     group = {name: extractor(Frames(backbone=RESNET, frames=count), state) for name, count in (("old", 2), ("new", 3))}
     paths = [write_video(tmp_path / f"{count}.mp4", count) for count in (5, 6, 7)]
     store, asked = cache.ClipCache(tmp_path), []
-    store.fill({"old": group["old"]}, {file_hash(path): path for path in paths[:2]})
+    store.fill({"old": group["old"]}, {file_hash(path): Clip(path) for path in paths[:2]})
     monkeypatch.setattr(cache, "run_pass", lambda *given: asked.append(given) or run_pass(*given))
-    assert not store.fill(group, {file_hash(path): path for path in paths})
+    assert not store.fill(group, {file_hash(path): Clip(path) for path in paths})
     assert [(list(names), len(clips)) for names, clips in asked] == [(["new"], 2), (["old", "new"], 1)]
     assert [len(store.get(item.key, file_hash(path))) for path in paths for item in group.values()] == [2, 3] * 3
 

@@ -1,19 +1,23 @@
 """Fetching from S3, against a stand-in that holds keys which a real store's file system could not."""
 
 from http.server import BaseHTTPRequestHandler
+from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 from support import http_server
 
+from vidcap.data.captions import read_captions
 from vidcap.errors import VidcapError
-from vidcap.stages.fetch import fetch
+from vidcap.pipelines.cluster import load_cluster
+from vidcap.pipelines.jobs import make_cluster_job
+from vidcap.stages.fetch import fetch, fetch_job
 from vidcap.storage import files_under
 
 
 @pytest.fixture
 def fetched(tmp_path, monkeypatch):
-    def run(objects, drops=0):
+    def run(objects, drops=0, job=None):
         dropped = []
 
         class Store(BaseHTTPRequestHandler):
@@ -36,6 +40,8 @@ def fetched(tmp_path, monkeypatch):
         with http_server(Store) as url:
             for name, value in {"ENDPOINT_URL": url, "ACCESS_KEY_ID": "test", "SECRET_ACCESS_KEY": "test"}.items():
                 monkeypatch.setenv(f"AWS_{name}", value)
+            if job:
+                return fetch_job(job, tmp_path)
             return {name: path.read_bytes() for name, path in files_under(fetch("s3://data/clips", tmp_path)).items()}
 
     return run
@@ -63,3 +69,11 @@ def test_a_dropped_connection_is_tried_again_but_not_for_ever(fetched):
     with pytest.raises(VidcapError, match="Cannot fetch"):
         fetched({"clips/x": b"content"}, drops=99)
     assert fetched({"clips/x": b"content"}, drops=2) == {"x": b"content"}
+
+
+def test_caption_files_keep_the_folders_that_name_their_splits(fetched):
+    keys = ["set/train/metadata.csv", "set/test/metadata.csv"]
+    job = make_cluster_job(load_cluster(), videos="s3://data/set", captions=[f"s3://data/{key}" for key in keys])
+    copied = fetched(dict.fromkeys(keys, b"file_name,text\n1.mp4,a cat\n"), job=job)
+    clips = read_captions([Path(path) for path in copied.captions], copied.reading)
+    assert {name: clip.splits for name, clip in clips.items()} == {"train/1": {"train"}, "test/1": {"test"}}

@@ -78,9 +78,9 @@ def test_a_change_to_any_module_or_file_reruns_each_stage_that_uses_it(tmp_path,
             with modules_called(monkeypatch) as used[stage.name, item]:
                 run(layout, layout.output(stage.name, item), **arguments)
             depends = [layout.outputs / str(each).replace(outputs.ITEM, item) for each in stage.reads]
-            # The hashes stand for the paths, the fingerprint of a network's data for the files that hold them, and the
-            # codebooks of a feature's companions change only their cached values.
-            depends += [outputs.PATHS.path(layout)]
+            # The hashes stand for paths and spans, the fingerprint of a network's data for the files that hold them,
+            # and the codebooks of a feature's companions change only their cached values.
+            depends += [outputs.PATHS.path(layout), outputs.SPANS.path(layout)]
             depends += [layout.output("corpus"), outputs.CAPTIONS.path(layout)] if stage.module == "train" else []
             depends += [layout.output("codebooks")] if stage.name == "extract" else []
             assert not [path for path in read if not any(path.is_relative_to(each) for each in depends)], stage.name

@@ -176,6 +176,9 @@ def test_data_is_named_by_url_or_on_the_volume():
     options = {"videos": "s3://b/v", "captions": ("s3://b/c.json", "/data/c.csv"), "recipe": "quick"}
     job = make_cluster_job(load_cluster(), features=[f"{feature}=s3://b/a: #1.npz"], **options)
     assert (job.videos, job.captions) == (options["videos"], options["captions"])
+    given = make_cluster_job(load_cluster(), captions=["test=s3://b/c.json"], videos="s3://b/v", where=["a={{x}}"])
+    assert (given.captions, given.reading.splits) == (("s3://b/c.json",), ("test",))
+    assert Spec(compile_pipeline(load_cluster(), given)).job == given
     assert job.recipe.features[feature].path == "s3://b/a: #1.npz"
     for local in ({"videos": "videos"}, {"captions": ["/database/c.csv"]}, {"features": [f"{feature}=a.npz"]}):
         with pytest.raises(VidcapError, match="No pod can open"):

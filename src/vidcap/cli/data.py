@@ -2,14 +2,20 @@
 
 import sys
 from pathlib import Path
-from typing import Any
+from textwrap import shorten
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from vidcap.cli.options import PATH, captions_option, data_options, emit, json_option, workspace_option
+from vidcap.cli.options import PATH, captions_options, data_options, emit, json_option, workspace_option
 from vidcap.cli.printing import print_table
 from vidcap.errors import VidcapError, printable
 from vidcap.progress import say
+
+if TYPE_CHECKING:
+    from vidcap.stages.helpers.outputs import ValidationReport
+
+_CAPTIONS_SHOWN, _CAPTION_WIDTH = 2, 80
 
 
 @click.command()
@@ -29,6 +35,7 @@ def validate(workspace: Path, as_json: bool, **options: Any) -> None:
     if as_json:
         emit(report)
     else:
+        _print_preview(report)
         if report["excluded"]:
             print_table(["set aside", "reason"], [[clip["id"], clip["reason"]] for clip in report["excluded"]])
         sizes = ", ".join(f"{count:,} {split}" for split, count in report["splits"].items())
@@ -39,23 +46,53 @@ def validate(workspace: Path, as_json: bool, **options: Any) -> None:
     sys.exit(0 if report["ok"] else 1)
 
 
+def _print_preview(report: "ValidationReport") -> None:
+    """How the files were read, and the first clips with their first captions."""
+    for line in report["read"]:
+        click.echo(printable(line))
+    rows = []
+    for clip in report["preview"]:
+        span = "whole" if clip["start"] is None else f"{clip['start']:.15g} to {clip['end']:.15g} s"
+        texts = [shorten(caption, _CAPTION_WIDTH, placeholder=" ...") for caption in clip["captions"][:_CAPTIONS_SHOWN]]
+        if (more := len(clip["captions"]) - len(texts)) > 0:
+            texts.append(f"({more:,} more)")
+        rows.append([clip["video"], span, clip["split"] or "", clip["category"] or "", *(texts[:1] or [""])])
+        rows += [["", "", "", "", text] for text in texts[1:]]
+    if rows:
+        click.echo()
+        print_table(["video", "span", "split", "category", "captions"], rows)
+        click.echo()
+
+
 @click.command()
 @click.argument("predictions", type=PATH)
-@captions_option
+@captions_options
 @click.option("--subset", is_flag=True, help="Score the predicted clips even if others of their split are missing.")
 @json_option
-def score(predictions: Path, captions: tuple[str, ...], subset: bool, as_json: bool) -> None:
+def score(
+    predictions: Path,
+    captions: tuple[str, ...],
+    columns: tuple[str, ...],
+    where: tuple[str, ...],
+    subset: bool,
+    as_json: bool,
+) -> None:
     """Score PREDICTIONS (an object of id -> caption, or COCO's results list) against reference captions."""
     from vidcap.scoring.meteor import MISSING, Meteor
 
     if not captions:
         raise click.UsageError("Give the references with --captions FILE.")
     with Meteor() as meteor:
-        from vidcap.data.captions import read_captions
+        from vidcap.data.annotations.reading import parse_options
+        from vidcap.data.captions import read_data_set
         from vidcap.data.predictions import match_predictions
         from vidcap.scoring import coco
 
-        clips = read_captions([Path(path) for path in captions])
+        files, reading = parse_options(captions, columns, where)
+        references = read_data_set([Path(path) for path in files], reading)
+        for note in references.notes:
+            say(printable(note))
+        clips = references.clips
         predicted = match_predictions(predictions, clips, subset)
         (scores,) = coco.score([list(predicted.values())], [clips[name].captions for name in predicted], meteor)
     if scores["METEOR"] is None:

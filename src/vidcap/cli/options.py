@@ -43,7 +43,22 @@ experiment_option = click.option("--experiment", default=DEFAULT_NAME, show_defa
 model_option = click.option(
     "--model", default="champion", show_default=True, help="An alias, a version, a models:/ URI or a model's folder."
 )
-captions_option = click.option("--captions", multiple=True, metavar="FILE", help="A caption file; repeat for more.")
+captions_options = _all_of(
+    click.option(
+        "--captions",
+        multiple=True,
+        metavar="[SPLIT=]FILE",
+        help="A caption file, or a folder with one for each video; repeat for more. SPLIT is train, val or test.",
+    ),
+    click.option(
+        "--column",
+        "columns",
+        multiple=True,
+        metavar="ROLE=NAME",
+        help="The column of id, caption, split, category, start or end. With no NAME, none is read.",
+    ),
+    click.option("--where", multiple=True, metavar="COLUMN=VALUE", help="Keep only these rows; repeat for more."),
+)
 features_option = click.option(
     "--features", multiple=True, metavar="NAME=PATH", help="Precomputed arrays: an .npz, or a folder of .npy files."
 )
@@ -54,7 +69,8 @@ recipe_options = _all_of(
 data_options = _all_of(
     click.option("--demo", is_flag=True, help="Use synthetic clips, with the quick recipe."),
     click.option("--videos", metavar="DIR", help="The folder of videos; sub-folders are searched."),
-    captions_option,
+    captions_options,
+    click.option("--pool", is_flag=True, help="Put the caption files together, whatever their names say of splits."),
     features_option,
     recipe_options,
 )

@@ -1,10 +1,14 @@
 """Match a file of predicted captions to the clips of the references."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from vidcap.data.caption_rows import read_rows
-from vidcap.data.captions import Annotation, clip_id
+from vidcap.data.annotations.columns import find_columns
+from vidcap.data.annotations.names import named_for
+from vidcap.data.annotations.reading import Reading
+from vidcap.data.annotations.rows import Row, read_rows
+from vidcap.data.annotations.sources import read_tables
+from vidcap.data.captions import Annotation, clip_id, span_id
 from vidcap.data.text import why_not_words
 from vidcap.errors import VidcapError, some
 
@@ -13,10 +17,12 @@ def match_predictions(path: Path, clips: Mapping[str, Annotation], subset: bool 
     """Each predicted clip's caption. Unless `subset`, every clip of the splits that are touched must have one."""
     numbers = {clip.number: name for name, clip in clips.items() if clip.number}
     predictions: dict[str, str] = {}
-    for row in read_rows(path):
-        name = next((name for name in (row.id, clip_id(row.id)) if name in clips), numbers.get(row.id, row.id))
+    for row in _rows(path):
+        # Where the references are of whole videos, the times beside a prediction say nothing more.
+        names = [span_id(video, span) for span in (row.span, None) for video in (row.id, clip_id(row.id))]
+        name = next((name for name in names if name in clips), numbers.get(row.id, names[0]))
         if name in predictions:
-            raise VidcapError(f"{path} has more than one caption for {row.id}. Give one for each clip.")
+            raise VidcapError(f"{path} has more than one caption for {name}. Give one for each clip.")
         predictions[name] = row.caption
     if not predictions:
         raise VidcapError(f"{path} holds no predictions.")
@@ -37,3 +43,11 @@ def match_predictions(path: Path, clips: Mapping[str, Annotation], subset: bool 
             if fault := why_not_words(text):
                 raise VidcapError(f"{name}: the caption {text[:40]!r} {fault}.")
     return predictions
+
+
+def _rows(path: Path) -> Iterator[Row]:
+    """Only one column is the prediction, since a file of results often has the references beside it."""
+    for table in read_tables(path, Reading()):
+        best = named_for("caption", table.columns)[:1]
+        reading = Reading(columns={"caption": tuple(best)} if best else {})
+        yield from read_rows(table, find_columns(table, reading), reading)

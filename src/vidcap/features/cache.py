@@ -33,7 +33,7 @@ class ClipCache:
         with replacing(self._path(key, clip_hash)) as draft:
             np.save(draft, array)
 
-    def fill(self, group: Extractors, clips: Mapping[str, Path]) -> dict[str, ClipError]:
+    def fill(self, group: Extractors, clips: Mapping[str, Clip]) -> dict[str, ClipError]:
         """Cache one pass's features for each clip that lacks them. Clips are given, and failures returned, by hash."""
         for extractor in group.values():
             self._adopt_format1(extractor, clips)
@@ -48,20 +48,25 @@ class ClipCache:
             failed |= self._compute({name: group[name] for name in names}, pending, clips)
         return failed
 
-    def _adopt_format1(self, extractor: Extractor[Feature], clips: Mapping[str, Path]) -> None:
+    def _adopt_format1(self, extractor: Extractor[Feature], clips: Mapping[str, Clip]) -> None:
         for key in format1.old_keys(extractor, Memo(self._state / HASHES)):
             if (self._root / key[:32]).is_dir():
                 lacking = (clip for clip in clips if self.has(key, clip) and not self.has(extractor.key, clip))
-                for clip in format1.still_right(extractor, {at: (clips[at], self._path(key, at)) for at in lacking}):
+                for clip in format1.still_right(
+                    extractor, {at: (clips[at].path, self._path(key, at)) for at in lacking}
+                ):
                     self.put(extractor.key, clip, self.get(key, clip))
 
-    def _compute(self, group: Extractors, pending: list[str], clips: Mapping[str, Path]) -> dict[str, ClipError]:
+    def _compute(self, group: Extractors, pending: list[str], clips: Mapping[str, Clip]) -> dict[str, ClipError]:
         failed, hashes = {}, Memo(self._state / HASHES)
         with reporting(" + ".join(group), len(pending), "clip") as progress:
-            for index, outcome in run_pass(group, [Clip(clips[clip]) for clip in pending]):
-                path = clips[pending[index]]
-                if not isinstance(outcome, TransientError) and hashes.file_hash(path) != pending[index]:
-                    raise VidcapError(f"{path} changed while it was being read. Start the run again.")
+            for index, outcome in run_pass(group, [clips[clip] for clip in pending]):
+                clip = clips[pending[index]]
+                if (
+                    not isinstance(outcome, TransientError)
+                    and clip.content_hash(hashes.file_hash(clip.path)) != pending[index]
+                ):
+                    raise VidcapError(f"{clip.path} changed while it was being read. Start the run again.")
                 if isinstance(outcome, ClipError):
                     failed[pending[index]] = outcome
                 else:

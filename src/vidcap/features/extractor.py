@@ -60,7 +60,7 @@ class Feature(Kind):
         """The key of the codebooks that it learns from these clips, given by hash. None if it learns nothing."""
         return None
 
-    def fit(self, others: Iterable["Feature"], clips: Mapping[str, Path], decoder: str, store: CodebookStore) -> None:
+    def fit(self, others: Iterable["Feature"], clips: Mapping[str, Clip], decoder: str, store: CodebookStore) -> None:
         """Add its codebooks to the store, with those of any of the others that the same pass can fit."""
 
     def warm_up(self, own: "Extractor[Self]") -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from vidcap.data.annotations.reading import Reading, parse_options
 from vidcap.errors import VidcapError, without_secrets
 from vidcap.recipes.loading import load_recipe
 from vidcap.recipes.recipe import Recipe
@@ -17,6 +18,7 @@ class Job:
     demo: bool = False
     videos: str | None = None
     captions: tuple[str, ...] = ()
+    reading: Reading = Reading()
     experiment: str = DEFAULT_NAME
     model_name: str = DEFAULT_NAME
     remote: str | None = None  # the DVC remote that features are pushed to
@@ -58,6 +60,9 @@ def make_job(
     demo: bool = False,
     videos: str | None = None,
     captions: Sequence[str] = (),
+    columns: Sequence[str] = (),
+    where: Sequence[str] = (),
+    pool: bool = False,
     features: Sequence[str] = (),
     recipe: str | None = None,
     overrides: Sequence[str] = (),
@@ -68,12 +73,14 @@ def make_job(
     """A job from the options of `vidcap run`. Paths become absolute; the data need not be on this machine."""
     if demo and (videos or captions):
         raise VidcapError("--demo brings its own clips. Leave out --videos and --captions, or leave out --demo.")
-    if not demo and not captions:
+    if not (demo or captions or videos):
         raise VidcapError("Give --videos DIR and --captions FILE, or try --demo.")
+    files, reading = caption_files(videos, captions, columns, where, pool)
     return Job(
         demo=demo,
         videos=str(Path(videos).absolute()) if videos else None,
-        captions=tuple(str(Path(path).absolute()) for path in captions),
+        captions=tuple(str(Path(path).absolute()) for path in files),
+        reading=reading,
         experiment=experiment,
         model_name=model_name,
         remote=str(Path(remote).absolute()) if remote and "://" not in remote else remote,
@@ -81,6 +88,18 @@ def make_job(
             recipe or ("quick" if demo else "default"), overrides, named_paths(features), demo or bool(videos)
         ),
     )
+
+
+def caption_files(
+    videos: str | None,
+    captions: Sequence[str],
+    columns: Sequence[str] = (),
+    where: Sequence[str] = (),
+    pool: bool = False,
+) -> tuple[tuple[str, ...], Reading]:
+    """The caption files as they were written, and how to read them. With none, the captions are beside the videos."""
+    files, reading = parse_options(captions, columns, where, pool)
+    return files or ((str(videos),) if videos else ()), reading
 
 
 def named_paths(options: Sequence[str]) -> dict[str, str]:

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from vidcap.data.video import Clip
 from vidcap.features.assets import CODEBOOKS, Assets, CodebookStore
 from vidcap.features.extractor import Extractors
 from vidcap.stages.helpers.layout import Layout
-from vidcap.stages.helpers.outputs import CODEBOOKS_HASH, FITTED_ON, HASHES, PATHS, TRAIN_HASHES
+from vidcap.stages.helpers.outputs import CODEBOOKS_HASH, FITTED_ON, HASHES, TRAIN_HASHES, video_clips
 from vidcap.storage import publishing
 
 
@@ -25,7 +26,7 @@ def run(layout: Layout, out: Path, extractors: Extractors) -> None:
                 shutil.copyfile(assets.folder / CODEBOOKS, draft / name / CODEBOOKS)
 
 
-def fit(extractors: Extractors, clips: Mapping[str, Path], store: CodebookStore) -> dict[str, str]:
+def fit(extractors: Extractors, clips: Mapping[str, Clip], store: CodebookStore) -> dict[str, str]:
     """Fit the codebooks that the store lacks. Returns the key in the store of each feature that learns any."""
     keys = {}
     for name, each in extractors.items():
@@ -46,6 +47,6 @@ def with_codebooks(layout: Layout, extractors: Extractors) -> Extractors:
     }
 
 
-def videos_by_hash(layout: Layout) -> dict[str, Path]:
+def videos_by_hash(layout: Layout) -> dict[str, Clip]:
     hashes = HASHES.read(layout)
-    return {hashes[clip]: Path(path) for clip, path in PATHS.read(layout).items()}
+    return {hashes[name]: clip for name, clip in video_clips(layout).items()}

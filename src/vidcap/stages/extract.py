@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from vidcap.data.video import Clip
 from vidcap.data.videos_folder import NameIndex
 from vidcap.errors import stop_if_transient, unless_failed
 from vidcap.features.cache import ClipCache
@@ -35,14 +36,16 @@ def run(layout: Layout, out: Path, name: str, extractor: Extractor[Feature], com
 
 
 def fill_shard(layout: Layout, extractors: Extractors, index: int, count: int) -> None:
-    """Cache every feature for one of `count` equal shares of the clips, and note the number type."""
-    share = dict(sorted(videos_by_hash(layout).items())[index::count])
+    """Cache every feature for one of `count` equal shares of the videos, and note the number type."""
+    clips = dict(sorted(videos_by_hash(layout).items()))
+    paths = set(list(dict.fromkeys(clip.path for clip in clips.values()))[index::count])
+    share = {content: clip for content, clip in clips.items() if clip.path in paths}
     for group in passes(with_codebooks(layout, extractors)):
         _fill(ClipCache(layout.state), group, share)
     write_json(layout.output("shard") / f"{index}.json", next(iter(extractors.values())).precision)
 
 
-def _fill(cache: ClipCache, group: Extractors, videos: Mapping[str, Path]) -> dict[str, str]:
+def _fill(cache: ClipCache, group: Extractors, videos: Mapping[str, Clip]) -> dict[str, str]:
     failed = cache.fill(group, videos)
     stop_if_transient((videos[content], error) for content, error in failed.items())
     return {content: str(error) for content, error in failed.items()}

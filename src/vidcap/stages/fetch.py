@@ -1,14 +1,15 @@
 """Copy a job's data from S3 to the volume, so that nobody has to copy files into a pod."""
 
+import posixpath
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from vidcap.errors import VidcapError
+from vidcap.errors import VidcapError, some
 from vidcap.progress import reporting, say
 from vidcap.recipes.job import Job
 from vidcap.storage import digest, link_or_copy, publish_once, replacing
@@ -42,24 +43,35 @@ def map_paths(job: Job, change: Callable[[str], str]) -> Job:
 
 def fetch_job(job: Job, state: Path) -> Job:
     """The job with each s3:// URL replaced by the path of a copy."""
-    return map_paths(job, lambda path: str(fetch(path, state / "fetched")) if is_url(path) else path)
+    store, urls = state / "fetched", [path for path in job.captions if is_url(path)]
+    # Caption files are copied together, because the names of their folders may tell their splits and their videos.
+    copies = dict(zip(urls, fetch_together(urls, store), strict=True)) if urls else {}
+    return map_paths(job, lambda path: str(copies.get(path) or fetch(path, store)) if is_url(path) else path)
 
 
 def fetch(url: str, store: Path) -> Path:
-    """A copy of an object, or of all objects under a prefix. Only new and changed objects are downloaded.
+    """A copy of an object, or of all objects under a prefix."""
+    return fetch_together([url], store)[0]
+
+
+def fetch_together(urls: Sequence[str], store: Path) -> list[Path]:
+    """Copies that lie to each other as the URLs do. Only new and changed objects are downloaded.
 
     A copy is named by its listing and never changes. So changed data gets a new path, and a run keeps its own.
     """
     import boto3
     from botocore.exceptions import BotoCoreError, ClientError
 
-    bucket, _, key = url.removeprefix(_SCHEME).partition("/")
-    name = PurePosixPath(key).name or bucket
+    places = [PurePosixPath("/", url.removeprefix(_SCHEME)) for url in urls]
+    root = posixpath.commonpath([place.parent for place in places])
+    names = [str(place.relative_to(root)) for place in places]
     try:
-        client = boto3.Session().client("s3")
-        objects = _list(client, bucket, key, name)
-        if not objects:
-            raise VidcapError(f"There is nothing at {url}. Upload the data there, or correct the URL.")
+        client, objects = boto3.Session().client("s3"), dict[str, _Object]()
+        for url, name in zip(urls, names, strict=True):
+            bucket, _, key = url.removeprefix(_SCHEME).partition("/")
+            if not (listed := _list(client, bucket, key, name)):
+                raise VidcapError(f"There is nothing at {url}. Upload the data there, or correct the URL.")
+            objects |= listed
         copy = store / "copies" / digest({path: item.fingerprint for path, item in objects.items()})
 
         def assemble(draft: Path) -> None:
@@ -69,8 +81,8 @@ def fetch(url: str, store: Path) -> Path:
 
         publish_once(copy, "fetched data", assemble)
     except (BotoCoreError, ClientError) as error:
-        raise VidcapError(f"Cannot fetch {url}: {error}. Check the URL and the AWS_* variables.") from error
-    return copy / "files" / name
+        raise VidcapError(f"Cannot fetch {some(urls)}: {error}. Check the URL and the AWS_* variables.") from error
+    return [copy / "files" / name for name in names]
 
 
 def _list(client: Any, bucket: str, key: str, name: str) -> dict[str, _Object]:

@@ -15,6 +15,7 @@ from vidcap.stages.helpers.layout import Layout
 from vidcap.stages.plan import Plan
 from vidcap.storage import FORMAT, digest, publishing, write_json
 from vidcap.tracking import packaging
+from vidcap.tracking.data_changes import DATA, UsedClip
 from vidcap.tracking.evaluation import EVALUATION
 from vidcap.tracking.records import Point, RunWriter
 from vidcap.tracking.registry import SYNTHETIC, registry
@@ -40,6 +41,7 @@ def run(layout: Layout, out: Path, plan: Plan) -> None:
         predictions = [outputs.PREDICTIONS.path(layout, split) for split in ("val", "test")]
         for file in (draft / EVALUATION, outputs.SCORES.path(layout), *predictions):
             models.client.log_artifact(run_id, str(file))
+        models.client.log_dict(run_id, {"format": FORMAT, "clips": used_clips(layout)}, DATA)
         models.client.log_dict(run_id, _as_run(plan), "recipe.json")
         models.client.log_dict(run_id, dict(outputs.REPORT.read(layout)), "validation.json")
         models.client.log_artifacts(run_id, str(layout.output("push")), "dvc")
@@ -49,6 +51,13 @@ def run(layout: Layout, out: Path, plan: Plan) -> None:
         number = packaging.register(models, run_id, model, extractors, scores, layout.state)
         models.client.set_tag(run_id, "version", str(number))
         outputs.REGISTRATION.write(draft, {"run_id": run_id, "version": number})
+
+
+def used_clips(layout: Layout) -> dict[str, UsedClip]:
+    """The clips that were not set aside."""
+    annotated, hashes = outputs.CAPTIONS.read(layout)["clips"], outputs.HASHES.read(layout)
+    used = (clip for ids in outputs.CORPUS.read(layout)["splits"].values() for clip in ids)
+    return {clip: UsedClip(**annotated[clip], hash=hashes[clip]) for clip in used}
 
 
 def _as_run(plan: Plan) -> dict[str, Any]:

@@ -14,13 +14,15 @@ from vidcap.tracking.runs import run_artifact
 EVALUATION = "evaluation.json"
 _FORMAT_1_CONFIDENCE = 0.8  # the default then, which passed too many equal models
 
-ClipRecord = dict[str, Any]  # id, hash, label, copies, category, references, caption
+ClipRecord = dict[str, Any]  # id, hash, label, copies, category, references, caption, and for a span, span
 
 
 @dataclass(frozen=True)
 class Evaluation:
     val: list[ClipRecord]
-    trained: set[str]  # the hashes and labels of the training clips
+    trained: set[
+        str
+    ]  # the hashes and labels of the training clips, and the hashes of the videos that they are spans of
     baseline: str
     arrays: dict[str, dict[str, str]]  # precomputed feature -> clip id -> checksum
     gate: Gate
@@ -48,7 +50,9 @@ class Evaluation:
         return cls.of_run(models.workspace, run_id)
 
     def trained_on(self, clip: ClipRecord) -> bool:
-        return not self.trained.isdisjoint([clip["hash"], clip["label"], *clip.get("copies", ())])
+        """Training on any part of a video counts for all of its spans."""
+        video = clip["span"]["video"] if "span" in clip else clip["hash"]
+        return not self.trained.isdisjoint([clip["hash"], video, clip["label"], *clip.get("copies", ())])
 
     def captions_of(self, clips: list[ClipRecord], by: str) -> dict[str, str]:
         """This model's stored captions of another evaluation's clips, matched by "hash" or by "label"."""

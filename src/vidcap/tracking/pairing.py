@@ -1,8 +1,10 @@
 """Compare two models on clips that are fair to both. The gate and `vidcap compare` use the same ones."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
+from vidcap.data.video import Clip
 from vidcap.errors import ClipError, VidcapError
 from vidcap.progress import say
 from vidcap.scoring.gate import Verdict, judge
@@ -108,11 +110,12 @@ def _recaption(
         if not all(clip in table for clip in ids) or table.checksums(ids) != [ours[clip] for clip in ids]:
             raise VidcapError(f"the arrays of '{name}' are no longer in {owner.features}.")
         arrays[name] = table.arrays(ids)
-    videos = []
+    videos, hash_of = [], cache(file_hash)
     for clip in clips if captioner.needs_video else ():
         if clip["id"] not in owner.paths:
             raise VidcapError("it needs videos, and that run had none.")
-        videos.append(Path(owner.paths[clip["id"]]))
-        if not videos[-1].is_file() or file_hash(videos[-1]) != clip["hash"]:
-            raise ClipError(f"{videos[-1]} is gone or has changed.")
+        span = clip.get("span", {})
+        videos.append(video := Clip(Path(owner.paths[clip["id"]]), start=span.get("start", 0.0), end=span.get("end")))
+        if not video.path.is_file() or video.content_hash(hash_of(video.path)) != clip["hash"]:
+            raise ClipError(f"{video.path} is gone or has changed.")
     return dict(zip(ids, captioner.caption(videos, features=arrays), strict=True))

@@ -14,8 +14,9 @@ from safetensors.numpy import load_file, save
 
 from vidcap import hardware
 from vidcap.data import video
+from vidcap.data.clip_tasks import clip_results, clip_streams, decoding_order
 from vidcap.data.video import Clip, Fit, read_frames
-from vidcap.data.workers import results, streams, with_retry
+from vidcap.data.workers import results, with_retry
 from vidcap.errors import ClipError, VidcapError, stop_if_transient
 from vidcap.features.assets import CODEBOOKS, Assets, CodebookStore
 from vidcap.features.extractor import Extractor, Feature, Outcome
@@ -74,10 +75,10 @@ class Trajectories(Feature):
         """Run each piece of work on its clip's frames, scaled down to the working size."""
         fit = Fit(scale=self.short_side, shrink_only=True)
         if not hardware.has_cuda():
-            yield from results(partial(_on_cpu, fit), tasks)
+            yield from clip_results([(partial(_on_cpu, fit, work), clip) for work, clip in tasks], hardware.cores())
             return
         decode = partial(chunks, partial(_every_frame, fit))
-        decoded = streams(decode, (clip for _, clip in tasks), tasks_ahead=1, items_ahead=_CHUNKS_AHEAD)
+        decoded = clip_streams([(decode, clip) for _, clip in tasks], tasks_ahead=1, items_ahead=_CHUNKS_AHEAD)
         for (work, _), parts in zip(tasks, decoded, strict=True):
             try:
                 yield work((frame for _, chunk in parts for frame in chunk), device="cuda")
@@ -108,7 +109,7 @@ class Trajectories(Feature):
     def fitting_key(self, clips: Iterable[str], decoder: str) -> str | None:
         return None if self.codebooks else digest([self.VERSION, video.VERSION, decoder, to_plain(self), sorted(clips)])
 
-    def fit(self, others: Iterable[Feature], clips: Mapping[str, Path], decoder: str, store: CodebookStore) -> None:
+    def fit(self, others: Iterable[Feature], clips: Mapping[str, Clip], decoder: str, store: CodebookStore) -> None:
         from vidcap.features.trajectories import DESCRIPTOR_SIZE, fit_codebooks
 
         twins = {self, replace(self, improved=not self.improved)} & set(others)  # dt and idt are sampled in one pass
@@ -119,7 +120,9 @@ class Trajectories(Feature):
             if not (missing := {variant: key for variant, key in keys.items() if not store.find(key)}):
                 return
             chosen = sorted(clips, key=lambda clip: digest([self.seed, clip]))[: self.sample_clips]
-            self._sample(tuple(keys), {scratch / f"{clip}.npz": Clip(clips[clip], decoder) for clip in chosen})
+            self._sample(
+                tuple(keys), {scratch / f"{clip}.npz": replace(clips[clip], decoder=decoder) for clip in chosen}
+            )
             files = [file for clip in chosen if (file := scratch / f"{clip}.npz").exists()]
             for variant, key in missing.items():
                 none = np.zeros((0, DESCRIPTOR_SIZE), np.float32)
@@ -136,14 +139,15 @@ class Trajectories(Feature):
         from vidcap.features.trajectories import sample
 
         work = partial(sample, kinds=variants, limit=-(-_SPARE * self.samples // len(clips)))
-        pending = [file for file in clips if not file.exists()]
+        lacking = [file for file in clips if not file.exists()]
+        pending = [lacking[at] for at in decoding_order([clips[file] for file in lacking])]
         seeds = {file: int(digest([self.seed, file.stem])[:7], 16) for file in pending}
         tasks: list[tuple[Work[Any], Clip]] = [(partial(work, seed=seeds[file]), clips[file]) for file in pending]
         failures = []
         with reporting("sampling trajectories", len(tasks), "clip") as progress:
             for index, outcome in with_retry(partial(self.over_frames), tasks):
                 if isinstance(outcome, ClipError):  # extraction will set such a clip aside, with its reason
-                    failures.append((clips[pending[index]].path, outcome))
+                    failures.append((clips[pending[index]], outcome))
                 else:
                     with replacing(pending[index]) as draft:
                         np.savez(draft, **outcome)
@@ -151,8 +155,7 @@ class Trajectories(Feature):
         stop_if_transient(failures)
 
 
-def _on_cpu(fit: Fit, task: tuple[Work[T], Clip]) -> T:
-    work, clip = task
+def _on_cpu(fit: Fit, work: Work[T], clip: Clip) -> T:
     return work(read_frames(clip, fit), device="cpu")
 
 

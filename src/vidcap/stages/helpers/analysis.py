@@ -2,8 +2,7 @@
 
 import base64
 from collections import Counter, defaultdict
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, replace
 from typing import Any
 
 import cv2
@@ -18,7 +17,7 @@ from vidcap.scoring.per_clip import References
 from vidcap.scoring.significance import bootstrap
 from vidcap.settings.sections import ENSEMBLE
 from vidcap.stages.helpers.layout import Layout
-from vidcap.stages.helpers.outputs import COPIES, CORPUS, HASHES, PATHS
+from vidcap.stages.helpers.outputs import COPIES, CORPUS, HASHES, SPANS, video_clips
 from vidcap.storage import digest
 
 _EXAMPLES = 4  # of the best clips, and of the worst
@@ -33,14 +32,15 @@ def analyse(
     decoder: str,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The evaluation, from which any two models can be compared later, and the analysis. `choices` are val's."""
-    corpus, hashes, paths, copies = CORPUS.read(layout), HASHES.read(layout), PATHS.read(layout), COPIES.read(layout)
+    corpus, hashes, spans, copies = CORPUS.read(layout), HASHES.read(layout), SPANS.read(layout), COPIES.read(layout)
+    videos = video_clips(layout)
 
     def identities(split: str) -> list[dict[str, str]]:
         # The label still names a clip after it is re-encoded, or when only its features are at hand.
         pairs = zip(corpus["splits"][split], references[split], strict=True)
         return [{"hash": hashes[clip], "label": digest([clip, sorted(texts)])[:32]} for clip, texts in pairs]
 
-    clips = [
+    clips: list[dict[str, Any]] = [
         {"id": clip, **identity, "category": category, "references": texts, "caption": choice.caption}
         for clip, identity, category, texts, choice in zip(
             corpus["splits"]["val"],
@@ -52,10 +52,14 @@ def analyse(
         )
     ]
     for clip in clips:  # an earlier model may have been trained on them
-        clip["copies"] = copies.get(str(clip["id"]), [])
+        clip["copies"] = copies.get(clip["id"], [])
+        if clip["id"] in spans:
+            clip["span"] = spans[clip["id"]]
+    trained = {name for identity in identities("train") for name in identity.values()}
+    trained |= {spans[clip]["video"] for clip in corpus["splits"]["train"] if clip in spans}
     evaluation = {
         "val": clips,
-        "trained": sorted({name for identity in identities("train") for name in identity.values()}),
+        "trained": sorted(trained),
         "baseline": fixed_sentence(references["train"]),
         "arrays": {},
     }
@@ -66,7 +70,7 @@ def analyse(
     ranked = np.argsort(-ciders, kind="stable").tolist()
     shown = min(_EXAMPLES, len(ranked) // 2)
     examples = [clips[at] | {"CIDEr": ciders[at]} for at in ranked[:shown] + ranked[::-1][:shown]]
-    strips = results(_frame_strip, [Clip(Path(paths[clip["id"]]), decoder) for clip in examples if paths])
+    strips = results(_frame_strip, [replace(videos[clip["id"]], decoder=decoder) for clip in examples if videos])
     for example, strip in zip(examples, strips, strict=False):
         example["frames"] = strip if isinstance(strip, str) else None
     texts = [words(choice.caption) for choice in choices]

@@ -1,5 +1,6 @@
 """Great Expectations' checks on the clip table and the caption table."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,13 +21,24 @@ def check_tables(clips: Mapping[str, Annotation]) -> dict[str, Any]:
         return gxe.ExpectColumnValuesToBeBetween(column=column, max_value=limit)
 
     checks = _Checks()
-    ids = list(clips)
+    ids, of_video = list(clips), defaultdict[str, set[str]](set)
+    for clip in clips.values():
+        of_video[clip.video] |= clip.splits
     clip_table = pd.DataFrame(
         [
             (min(clip.splits, default=None), len(clip.splits), len(clip.categories), len(clip.captions))
             for clip in clips.values()
         ],
         columns=["split", "splits", "categories", "captions"],
+    )
+    span_table = pd.DataFrame(
+        [
+            (len(of_video[clip.video]), clip.span[0], clip.span[1] - clip.span[0])
+            for clip in clips.values()
+            if clip.span
+        ],
+        index=[row for row, clip in enumerate(clips.values()) if clip.span],
+        columns=["splits", "start", "seconds"],
     )
     errors, excluded = [], {}
     placed = gxe.ExpectColumnValuesToNotBeNull(column="split")
@@ -35,6 +47,21 @@ def check_tables(clips: Mapping[str, Annotation]) -> dict[str, Any]:
     if rows := checks.run("No clip is in two splits", clip_table, at_most("splits", 1)):
         twice = (f"{ids[row]} ({' and '.join(sorted(clips[ids[row]].splits))})" for row in rows)
         errors.append(f"These clips are in more than one split: {some(twice)}. Keep each in one.")
+    if len(span_table):
+        if rows := checks.run("A video's spans are in one split", span_table, at_most("splits", 1)):
+            videos = dict.fromkeys(clips[ids[row]].video for row in rows)
+            divided = (f"{video} ({' and '.join(sorted(of_video[video]))})" for video in videos)
+            errors.append(
+                f"These videos have spans in more than one split: {some(divided)}. Keep each video in one, "
+                "or give --column split= to let each video's id decide its split."
+            )
+        for row in checks.run(
+            "Spans start at 0 or later", span_table, gxe.ExpectColumnValuesToBeBetween(column="start", min_value=0)
+        ):
+            excluded[ids[row]] = "it starts before its video does"
+        lasting = gxe.ExpectColumnValuesToBeBetween(column="seconds", min_value=0, strict_min=True)
+        for row in checks.run("Spans end after they start", span_table, lasting):
+            excluded[ids[row]] = "it does not end after its start"
     known = gxe.ExpectColumnValuesToBeInSet(column="split", value_set=list(SPLITS))
     if rows := checks.run("Splits are train, val or test", clip_table, known):
         names = {repr(clip_table["split"][row]): ids[row] for row in reversed(rows)}

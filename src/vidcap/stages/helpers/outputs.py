@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypedDict, TypeVar
 
+from vidcap.data.video import Clip
 from vidcap.models.data import TrainingLog
 from vidcap.stages.helpers.layout import Layout
 from vidcap.storage import read_json, write_json
@@ -40,6 +41,18 @@ class Exclusion(TypedDict):
     reason: str
 
 
+class Example(TypedDict):
+    """A clip as it was understood."""
+
+    id: str
+    video: str
+    start: float | None
+    end: float | None
+    split: str | None
+    category: str | None
+    captions: list[str]
+
+
 class ValidationReport(TypedDict):
     ok: bool
     clips: int
@@ -49,6 +62,14 @@ class ValidationReport(TypedDict):
     errors: list[str]
     notes: list[str]
     expectations: list[dict[str, Any]]
+    read: list[str]  # how each caption file was understood
+    preview: list[Example]
+
+
+class Span(TypedDict):
+    video: str  # the hash of its file
+    start: float
+    end: float
 
 
 class AnnotatedClip(TypedDict):
@@ -97,6 +118,7 @@ TRAIN_HASHES = File[list[str]]("validate", "train.json")
 COPIES = File[dict[str, list[str]]]("validate", "copies.json")  # by held-out clip, the hashes of its copies
 CONTENTS = File[str]("validate", f"contents/{ITEM}.json")  # a fingerprint of all that a feature is made from
 PATHS = File[dict[str, str]]("validate", "paths.json")  # no stage depends on this, since the hashes stand for it
+SPANS = File[dict[str, Span]]("validate", "spans.json")  # by clip id; the hashes stand for this too
 
 FITTED_ON = File[dict[str, str]]("codebooks", "fitted_on.json")  # by feature, its fitting key
 CODEBOOKS_HASH = File[str | None]("codebooks", f"{ITEM}/hash.json")
@@ -115,6 +137,12 @@ MODEL = "model"  # a folder of `ensemble`
 REGISTRATION = File[Registration]("register", "registration.json")
 RESULT = File[Result]("promote", "result.json")
 REPORT_PAGE = File[None]("promote", "report.html")
+
+
+def video_clips(layout: Layout) -> dict[str, Clip]:
+    """Each clip's file, or its span of one, by id. There are none where only precomputed features were given."""
+    times = {clip: (span["start"], span["end"]) for clip, span in SPANS.read(layout).items()}
+    return {clip: Clip(Path(path), "pyav", *times.get(clip, (0.0, None))) for clip, path in PATHS.read(layout).items()}
 
 
 def training_log(layout: Layout, network: str) -> TrainingLog:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from vidcap.data import limits
 from vidcap.data.captions import clip_id
+from vidcap.data.video import Clip
 from vidcap.data.videos_folder import expand
 from vidcap.errors import ClipError, VidcapError, some
 from vidcap.features.arrays import save_arrays
@@ -42,7 +43,7 @@ def extract_to_file(
             hashes[clip] = memo.file_hash(path)
         except (ClipError, PermissionError) as error:
             failed[clip] = f"{path}: {error}"
-    videos = {content: paths[clip] for clip, content in hashes.items()}
+    videos = {content: Clip(paths[clip]) for clip, content in hashes.items()}
     extractor = Extractor(settings, assets, recipe.decoder, recipe.precision)
     if videos and (key := settings.fitting_key(videos, recipe.decoder)):
         say(

@@ -1,0 +1,110 @@
+"""Records in lines of text: CSV and its relatives, and `id caption` lines without a header."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from vidcap.data.annotations.reading import Reading
+from vidcap.data.annotations.table import HEADER_WITHIN, Record, Table, below_header, header_rank
+from vidcap.errors import VidcapError
+
+_DELIMITERS = ",\t;|"
+_TIME = r"\d[\d:.,]*"
+# The layouts without a header, as patterns that every line must fit.
+_BARE_LINES = (
+    re.compile(rf"(?P<id>[^\s,;|]+)\s+(?P<start>{_TIME})\s+(?P<end>{_TIME})(?:\s*##|\s)(?P<caption>[^\t]*)"),
+    re.compile(r"(?P<id>[^\t]+)\t(?P<caption>[^\t]*)"),
+    re.compile(r"(?P<id>[^\s,;|]+)(?: (?P<caption>[^\t]*))?"),
+)
+
+
+def read_delimited(text: str, path: Path, reading: Reading) -> Table:
+    """The row that looks most like a header is taken for it, so that a refusal can list the columns."""
+    head = text[:65536]
+    rows = [
+        (header_rank(cells, reading), delimiter, skipped)
+        for delimiter in _DELIMITERS
+        for skipped, cells in enumerate(islice(_reader(head, delimiter), HEADER_WITHIN))
+    ]
+    (roles, width), delimiter, skipped = max(rows, key=lambda row: row[0], default=((0, 0), ",", 0))
+    if roles < 2 and not (roles and not skipped) and (records := _without_header(text)):
+        return Table(path, "line", records)
+    if not roles and width < 2:
+        raise VidcapError(
+            f"{path} has no header with a clip id and a caption column, such as 'video_id,caption', "
+            f"and its lines are not all an id and a caption. It begins: {head[:60]!r}"
+        )
+    reader = _reader(text, delimiter)
+    header = next(islice(reader, skipped, None))
+    while not header[-1].strip():
+        header.pop()
+    body = list(enumerate(io.StringIO(text, newline=""), 1))[reader.line_num :]
+    cells = _rows(body, delimiter, len(header), path)
+    return Table(path, "line", below_header(path, header, cells), delimiter=delimiter)
+
+
+def _reader(text: Any, delimiter: str, strict: bool = False) -> Any:
+    lines = io.StringIO(text, newline="") if isinstance(text, str) else text
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _rows(lines: list[tuple[int, str]], delimiter: str, width: int, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Each row with the number of its first line.
+
+    Tab-separated files are often written without quoting, so there a quote that cannot be one of CSV's is text.
+    """
+    at = 0
+    while at < len(lines):
+        number, line = lines[at]
+        reader = _reader((lines[each][1] for each in range(at, len(lines))), delimiter, strict=True)
+        try:
+            cells = next(reader)
+            fault = "a quoted field takes in the rows after it" if _swallows_rows(cells, delimiter, width) else ""
+        except csv.Error as error:
+            fault = str(error)
+        if fault and delimiter != "\t":
+            raise VidcapError(
+                f"{path}, line {number} to line {number + reader.line_num - 1}: {fault}. "
+                'Close each quoted field, and double any quote (") inside it.'
+            )
+        if fault:
+            cells = line.rstrip("\r\n").split("\t")
+        if any(cell.strip() for cell in cells[width:]):
+            raise VidcapError(
+                f"{path}, line {number}: more fields than the header's {width}. "
+                f"Put quotes around a caption or a time that holds {delimiter!r}."
+            )
+        yield number, cells
+        at += 1 if fault else reader.line_num
+
+
+def _swallows_rows(cells: list[str], delimiter: str, width: int) -> bool:
+    """Whether a field of several lines holds what look like rows. In prose, a space follows a comma or semicolon."""
+    mark = re.escape(delimiter)
+    for cell in (cell for cell in cells if "\n" in cell or "\r" in cell):
+        separators = re.findall(mark if delimiter == "\t" else rf"{mark}(?!\s)|[\r\n]\S*\d\S*{mark} ", cell)
+        if len(separators) >= width - 1 and not cell.startswith("["):
+            return True
+    return False
+
+
+def _without_header(text: str) -> list[tuple[int, Record]]:
+    lines = [(number, line.strip(" ")) for number, line in enumerate(re.split(r"\r\n|\r|\n", text), 1) if line.strip()]
+    lines = [(number, line) for number, line in lines if not line.startswith("#") or "\t" in line.rstrip()]
+    # These captions hold stray quotes, so a quote only counts as one where a spreadsheet put it around an id.
+    if lines and lines[0][1].startswith('"'):
+        lines = [(number, "\t".join(next(_reader(line, "\t")))) for number, line in lines]
+    for pattern in _BARE_LINES:
+        records = []
+        for number, line in lines:
+            if not (found := pattern.fullmatch(line) or pattern.fullmatch(line.rstrip())):
+                break
+            records.append((number, found.groupdict()))
+        else:
+            if any(record["caption"] for _, record in records):
+                return records
+    return []
