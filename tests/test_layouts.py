@@ -239,6 +239,8 @@ def test_options_choose_columns_and_rows(file):
     [
         ("a.csv", 'id,caption\nc1,"one\nc2,two\nc3,of 40"\n', "line 2 to line 4: a quoted field takes in"),
         ("a.csv", "id,caption\na,\"['one', 'tw...\"\n", "line 2: .* not a whole list"),
+        ("a.csv", 'id;caption\nc1;"one\nc2\ttwo"\n', "line 2 to line 3: a quoted field takes in"),
+        ("a.csv", "id;caption\na;[‘one’, ‘two’]\n", "not a whole list"),
         ("a.csv", 'id,start,end,caption\na,0,"1,234",x\n', "line 2: .* 1.234 or 1234 seconds"),
         ("a.csv", "id;start;end;caption\na;0,5;1.234;x\n", "1.234 or 1234 seconds"),
         ("a.csv", "id,start,end,caption\na,0,1,x\nb,0,,y\n", "line 3: it has only one of a start and an end"),

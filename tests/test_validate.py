@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import invoke, invoke_json, vidcap, write_csv, write_video
 
-from vidcap.stages import validate as stage
+from vidcap.stages.helpers import video_checks
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def test_one_bad_clip_is_set_aside_and_too_many_stop_the_run(validate, videos):
     ],
 )
 def test_a_broken_split_is_refused_before_any_decoding(validate, monkeypatch, rows, cause):
-    monkeypatch.delattr(stage, "signature_of")
+    monkeypatch.delattr(video_checks, "signature_of")
     assert cause in validate(rows, status=1)["errors"][0]
 
 
@@ -144,7 +144,7 @@ def test_an_id_cannot_act_on_the_terminal(tmp_path, videos, no_java):
 
 
 def test_a_file_that_was_away_for_a_moment_is_not_remembered_as_bad(validate, videos, monkeypatch):
-    decode = stage.with_retry
+    decode = video_checks.with_retry
 
     def while_away(*arguments):
         (videos / "c5.mp4").rename(videos / ".away")
@@ -152,6 +152,6 @@ def test_a_file_that_was_away_for_a_moment_is_not_remembered_as_bad(validate, vi
         (videos / ".away").rename(videos / "c5.mp4")
 
     with monkeypatch.context() as patch:
-        patch.setattr(stage, "with_retry", while_away)
+        patch.setattr(video_checks, "with_retry", while_away)
         assert [clip["id"] for clip in validate()["excluded"]] == ["c5"]
     assert validate()["excluded"] == []

@@ -26,7 +26,8 @@ def validate(workspace: Path, as_json: bool, **options: Any) -> None:
     """Check the captions and decode every video, as a run would, and list the clips that would be set aside."""
     from vidcap.local.workspace import open_workspace
     from vidcap.recipes.job import make_job
-    from vidcap.stages.validate import Findings, examine
+    from vidcap.stages.helpers.findings import Findings
+    from vidcap.stages.validate import examine
 
     try:
         report = examine(make_job(**options), open_workspace(workspace)).report()

@@ -10,14 +10,15 @@ from itertools import chain, repeat
 from pathlib import Path
 
 from vidcap.data.annotations.cells import label_name
-from vidcap.data.annotations.columns import find_columns
+from vidcap.data.annotations.columns import Columns, find_columns
 from vidcap.data.annotations.names import SPLITS as SPLITS
 from vidcap.data.annotations.names import plain, split_among, split_name, words_of
 from vidcap.data.annotations.reading import Reading, typed
-from vidcap.data.annotations.rows import Row, check_conditions, read_rows
+from vidcap.data.annotations.rows import Row, read_rows
 from vidcap.data.annotations.sources import read_tables
 from vidcap.data.annotations.spans import Span
 from vidcap.data.annotations.table import Table
+from vidcap.data.annotations.where import check_values, filtered
 from vidcap.data.videos_folder import without_suffix
 from vidcap.errors import VidcapError, some
 
@@ -81,14 +82,15 @@ def read_data_set(paths: Sequence[Path], reading: Reading) -> DataSet:
     }
     given = [(table, split) for (_, split), path in sources.items() for table in read_tables(path.absolute(), reading)]
     tables = [table for table, _ in given]
-    check_conditions(tables, reading)
+    check_values(tables, reading)
     data, videos, languages = DataSet(), _Gathered(), Counter[tuple[str, str]]()
     # Files that each describe one video are parts of one table, and a video may well be called `test`.
     several = len(tables) > 1 and not all(table.of_one_video for table in tables)
     names_root, ids_root = _common(table.path.parent for table in tables), _common(table.folder for table in tables)
     for table, split in given:
         columns = find_columns(table, reading, among_others=several)
-        rows = list(read_rows(table, columns, reading))
+        kept = filtered(table, reading)
+        rows = list(read_rows(kept, columns))
         stated = {split_name(row.split) for row in rows if row.split}
         if split and stated - {split}:
             data.notes.append(
@@ -99,13 +101,8 @@ def read_data_set(paths: Sequence[Path], reading: Reading) -> DataSet:
             if several and not split:
                 data.unsplit.append(str(table))
         data.split_by_file |= bool(split)
-        data.read.append(f"{table}: {columns}{f'; all in {split}' if split else ''}.")
-        data.notes += table.notes
-        if columns.other_texts:
-            data.notes.append(
-                f"{table} also has text in {some(map(repr, columns.other_texts))}, which is not read. "
-                "To choose the captions, give --column caption=NAME for each of their columns."
-            )
+        data.read.append(_description(table, columns, kept, split))
+        data.notes += table.notes + columns.notes
         prefix = _below(ids_root, table.folder).as_posix() + "/" if table.folder else ""
         _gather(videos, rows, prefix, split)
         languages.update((columns.languages[0], row.language) for row in rows if row.language and row.caption)
@@ -115,6 +112,15 @@ def read_data_set(paths: Sequence[Path], reading: Reading) -> DataSet:
         raise VidcapError(f"In {some(map(str, tables))}, {cause}.")
     data.clips = dict(sorted(_by_clip_id(videos).items()))
     return data
+
+
+def _description(table: Table, columns: Columns, kept: Table, split: str) -> str:
+    parts = ["a caption file for each video" if table.of_one_video or table.path.is_dir() else str(columns)]
+    if len(kept.records) < len(table.records):
+        parts.append(f"--where keeps {len(kept.records):,} of {len(table.records):,} rows")
+    if split:
+        parts.append(f"given to {split}")
+    return f"{table}: {'; '.join(parts)}."
 
 
 def _common(folders: Iterable[Path | None]) -> Path:

@@ -50,4 +50,4 @@ def _rows(path: Path) -> Iterator[Row]:
     for table in read_tables(path, Reading()):
         best = named_for("caption", table.columns)[:1]
         reading = Reading(columns={"caption": tuple(best)} if best else {})
-        yield from read_rows(table, find_columns(table, reading), reading)
+        yield from read_rows(table, find_columns(table, reading))

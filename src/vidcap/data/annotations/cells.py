@@ -16,7 +16,8 @@ from vidcap.errors import VidcapError
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # A list or tuple as Python, JSON or NumPy prints it. NumPy leaves out the commas.
 _PRINTED_LIST = regex.compile(rf"[\[(]\s*+(?:(?:(?P<item>{_STRING})|None|nan|null)\s*+,?\s*+)*+[\])]", regex.DOTALL)
-_BROKEN_LIST = regex.compile(r"""\[\s*(?:['"].*['"]\s*,|[\[{]\s*['"]|['"][^\]]*$)""", regex.DOTALL)
+_QUOTE = r"""['"\p{Pi}\p{Pf}]"""
+_BROKEN_LIST = regex.compile(rf"\[\s*(?:{_QUOTE}.*{_QUOTE}\s*,|[\[{{]\s*{_QUOTE}|{_QUOTE}[^\]]*$)", regex.DOTALL)
 _SENTENCE = regex.compile(r"\p{L}\S*\s+\S*\p{L}|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{4}")
 # Prose has a space after a semicolon and no full stop before it. The end of `&amp;` is no separator either.
 _JOINT = regex.compile(r"\|+|(?<!&#?\w{2,6});(?=\S)|(?<=[.!?]);")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from vidcap.data.annotations.cells import are_sentences
 from vidcap.data.annotations.names import SPLITS, named_for, plain, split_name, unnumbered, words_of
 from vidcap.data.annotations.reading import Reading, typed
-from vidcap.data.annotations.spans import SpanColumns, find_span_columns
+from vidcap.data.annotations.spans import SpanColumns, find_span_columns, is_msrvtt
 from vidcap.data.annotations.table import NUMBER, Table
 from vidcap.errors import VidcapError, some
 
@@ -23,7 +23,7 @@ class Columns:
     categories: list[str]
     languages: list[str]
     spans: SpanColumns | None
-    other_texts: list[str]  # these hold sentences, but are not read
+    notes: list[str]  # on the columns that hold sentences or times, but are not read
 
     def __str__(self) -> str:
         roles = {"ids": self.ids[:1], "captions": self.captions, "splits": self.splits[:1]}
@@ -56,9 +56,17 @@ def find_columns(table: Table, reading: Reading, among_others: bool = False) -> 
     unused = [name for name in free if name not in captions]
     if not splits and "split" not in reading.columns:
         splits = [name for name in unused if len(_splits_in(table, name)) >= (1 if among_others else 2)][:1]
-    spans = find_span_columns(table, ids[0], unused, reading)
-    others = [name for name in texts if name in unused and "caption" not in reading.columns]
-    return Columns(ids, list(dict.fromkeys(captions)), splits, categories, languages, spans, others)
+    spans, notes = None, []
+    if reading.columns.keys() & {"start", "end"} or not is_msrvtt(table, ids[0]):
+        spans = find_span_columns(table, unused, reading)
+    else:
+        notes.append(f"The times in {table} are ignored, since MSR-VTT's clips are already cut.")
+    if others := [name for name in texts if name in unused and "caption" not in reading.columns]:
+        notes.append(
+            f"{table} also has text in {some(map(repr, others))}, which is not read. "
+            "To choose the captions, give --column caption=NAME for each of their columns."
+        )
+    return Columns(ids, list(dict.fromkeys(captions)), splits, categories, languages, spans, notes)
 
 
 def _caption_columns(table: Table, named: list[str], texts: list[str]) -> list[str]:

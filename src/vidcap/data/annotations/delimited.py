@@ -42,9 +42,14 @@ def read_delimited(text: str, path: Path, reading: Reading) -> Table:
     header = next(islice(reader, skipped, None))
     while not header[-1].strip():
         header.pop()
-    body = list(enumerate(io.StringIO(text, newline=""), 1))[reader.line_num :]
-    cells = _rows(body, delimiter, len(header), path)
-    return Table(path, "line", below_header(path, header, cells), delimiter=delimiter)
+    body = list(_rows(list(io.StringIO(text, newline="")), reader.line_num, delimiter, len(header), path))
+    for number, cells in body:
+        if "".join(cells[len(header) :]).strip():
+            raise VidcapError(
+                f"{path}, line {number}: more fields than the header's {len(header)}. "
+                f"Put quotes around a caption or a time that holds {delimiter!r}."
+            )
+    return Table(path, "line", below_header(path, header, body), delimiter=delimiter)
 
 
 def _reader(text: Any, delimiter: str, strict: bool = False) -> Any:
@@ -52,15 +57,18 @@ def _reader(text: Any, delimiter: str, strict: bool = False) -> Any:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _rows(lines: list[tuple[int, str]], delimiter: str, width: int, path: Path) -> Iterator[tuple[int, list[str]]]:
-    """Each row with the number of its first line.
+def _rows(lines: list[str], at: int, delimiter: str, width: int, path: Path) -> Iterator[tuple[int, list[str]]]:
+    """Each row from `lines[at]` on, with the number of its first line.
 
     Tab-separated files are often written without quoting, so there a quote that cannot be one of CSV's is text.
     """
-    at = 0
     while at < len(lines):
-        number, line = lines[at]
-        reader = _reader((lines[each][1] for each in range(at, len(lines))), delimiter, strict=True)
+        number, line = at + 1, lines[at].rstrip("\r\n")
+        if '"' not in line:
+            at += 1
+            yield number, line.split(delimiter)
+            continue
+        reader = _reader((lines[each] for each in range(at, len(lines))), delimiter, strict=True)
         try:
             cells = next(reader)
             fault = "a quoted field takes in the rows after it" if _swallows_rows(cells, delimiter, width) else ""
@@ -72,21 +80,25 @@ def _rows(lines: list[tuple[int, str]], delimiter: str, width: int, path: Path) 
                 'Close each quoted field, and double any quote (") inside it.'
             )
         if fault:
-            cells = line.rstrip("\r\n").split("\t")
-        if any(cell.strip() for cell in cells[width:]):
-            raise VidcapError(
-                f"{path}, line {number}: more fields than the header's {width}. "
-                f"Put quotes around a caption or a time that holds {delimiter!r}."
-            )
+            cells = [_unquoted(cell) for cell in line.split("\t")]
         yield number, cells
         at += 1 if fault else reader.line_num
 
 
+def _unquoted(cell: str) -> str:
+    quoted = re.fullmatch(r'\s*"((?:[^"]|"")*)"\s*', cell)
+    return quoted[1].replace('""', '"') if quoted else cell
+
+
 def _swallows_rows(cells: list[str], delimiter: str, width: int) -> bool:
-    """Whether a field of several lines holds what look like rows. In prose, a space follows a comma or semicolon."""
+    """Whether a field of several lines holds what look like rows.
+
+    In prose, a space follows a comma or semicolon. Tabs count in any file, since a spreadsheet that opens such a
+    tab-separated file saves its swallowed rows as one cell.
+    """
     mark = re.escape(delimiter)
     for cell in (cell for cell in cells if "\n" in cell or "\r" in cell):
-        separators = re.findall(mark if delimiter == "\t" else rf"{mark}(?!\s)|[\r\n]\S*\d\S*{mark} ", cell)
+        separators = re.findall(rf"\t|{mark}(?!\s)|[\r\n]\S*\d\S*{mark} ", cell)
         if len(separators) >= width - 1 and not cell.startswith("["):
             return True
     return False

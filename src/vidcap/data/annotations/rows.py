@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from vidcap.data.annotations.cells import CellError, captions_in, joint_of, label_name, text_of
+from vidcap.data.annotations.cells import CellError, captions_in, joint_of, text_of
 from vidcap.data.annotations.columns import Columns
 from vidcap.data.annotations.names import plain
-from vidcap.data.annotations.reading import Reading, typed
 from vidcap.data.annotations.spans import Span
 from vidcap.data.annotations.table import NUMBER, Record, Table
-from vidcap.errors import VidcapError, some
+from vidcap.errors import VidcapError
 
 
 class Row(NamedTuple):
@@ -24,15 +23,11 @@ class Row(NamedTuple):
     number: str  # by which COCO-style predictions name the clip
 
 
-def read_rows(table: Table, columns: Columns, reading: Reading) -> Iterator[Row]:
-    """The rows of the records that `--where` keeps."""
-    conditions = _conditions(table, reading)
+def read_rows(table: Table, columns: Columns) -> Iterator[Row]:
     joints = {name: joint_of(table.sample(name), plural=plain(name).endswith("s")) for name in columns.captions}
     roles = (columns.ids, columns.splits, columns.categories, columns.languages, [NUMBER])
     for number, record in table.records:
         try:
-            if not all(_label(record.get(name)) in kept for name, kept in conditions.items()):
-                continue
             clip, *labels = (_first(record, names) for names in roles)
             cells = [captions_in(record[name], joint) for name, joint in joints.items() if name in record]
             if not clip:
@@ -63,30 +58,3 @@ def _with_spans(captions: list[Any], spans: list[Span]) -> Iterator[tuple[Span |
         item = captions[at % len(captions)]
         for caption in item if isinstance(item, list) else [item]:
             yield spans[at % len(spans)] if spans else None, text_of(caption)
-
-
-def _label(cell: Any) -> str:
-    return label_name(text_of(cell))
-
-
-def _conditions(table: Table, reading: Reading) -> dict[str, set[str]]:
-    conditions: dict[str, set[str]] = {}
-    for name, values in reading.where.items():
-        conditions.setdefault(table.column(name, "--where"), set()).update(map(label_name, values))
-    return conditions
-
-
-def check_conditions(tables: list[Table], reading: Reading) -> None:
-    """Refuse a `--where` whose value no row has, which is most likely a typing error."""
-    for name, values in reading.where.items():
-        cells = (
-            record.get(column)
-            for table in tables
-            for column in [table.column(name, "--where")]
-            for _, record in table.records
-        )
-        found = {_label(cell): text_of(cell) for cell in cells if not isinstance(cell, list)}
-        for value in (value for value in values if label_name(value) not in found):
-            raise VidcapError(
-                f"{typed('where', name, value)} keeps no row. That column holds {some(map(repr, found.values()), 12)}."
-            )

@@ -77,7 +77,7 @@ def names_times(columns: Iterable[str]) -> bool:
     return any(words_of(name) & (_EDGES | _BOTH) for name in columns)
 
 
-def find_span_columns(table: Table, ids: str, unused: list[str], reading: Reading) -> SpanColumns | None:
+def find_span_columns(table: Table, unused: list[str], reading: Reading) -> SpanColumns | None:
     """Raises VidcapError if columns look like times but cannot be used without asking."""
     given = {role: reading.columns[role] for role in ("start", "end") if role in reading.columns}
     if not all(given.values()):
@@ -88,15 +88,12 @@ def find_span_columns(table: Table, ids: str, unused: list[str], reading: Readin
         else [name for name in unused if pattern.fullmatch(plain(name))]
         for role, pattern in (("start", _START), ("end", _END))
     )
-    if not given and _is_msrvtt(table, ids, starts):
-        return None
-    if not ends:
-        ends = [name for name in starts if _holds_pairs(table, name)]
-    if not ends and any(words_of(name) & _EDGES or given for name in starts):
-        ends = [name for name in unused if _is_length(name) and _holds_times(table, name)]
-    if not starts and not given:
-        starts = ends = [name for name in unused if words_of(name) & _BOTH and _holds_pairs(table, name)] or ends
-        starts = [name for name in starts if _holds_pairs(table, name)]
+    if not (starts and ends):
+        named = starts if given else [name for name in unused if words_of(name) & _BOTH]
+        if pairs := [name for name in named if _holds_pairs(table, name)]:
+            starts = ends = pairs
+        elif given or any(words_of(name) & _EDGES for name in starts):
+            ends = ends or [name for name in unused if _is_length(name) and _holds_times(table, name)]
     if len(starts) == len(ends) == 1:
         if "frame" in plain(starts[0] + ends[0]):
             raise VidcapError(f"{table}: '{starts[0]}' counts frames. Give the times in seconds, or as h:mm:ss.")
@@ -112,9 +109,9 @@ def find_span_columns(table: Table, ids: str, unused: list[str], reading: Readin
     return None
 
 
-def _is_msrvtt(table: Table, ids: str, starts: list[str]) -> bool:
+def is_msrvtt(table: Table, ids: str) -> bool:
     """MSR-VTT's `start time` says where in its source a clip was cut, and the clip's own file begins there."""
-    if [plain(name) for name in starts] != ["starttime"]:
+    if not (starts := [name for name in table.columns if plain(name) == "starttime"]):
         return False
     numbered = all(re.fullmatch(r"video\d+(\.\w+)?", text_of(cell)) for cell in table.sample(ids))
     if NUMBER in table.columns:  # JSON with a list of videos, as it is published

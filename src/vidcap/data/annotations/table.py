@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +50,8 @@ class Table:
 
     def cells(self, column: str) -> Iterator[Any]:
         """The column's cells that are not empty."""
-        return (cell for _, record in self.records if (cell := record.get(column)) not in (None, "", []))
+        cells = (record.get(column) for _, record in self.records)
+        return (cell for cell in cells if (cell.strip() if isinstance(cell, str) else cell not in (None, [])))
 
     def sample(self, column: str) -> list[Any]:
         return list(islice(self.cells(column), _SAMPLE))
@@ -99,10 +100,9 @@ def below_header(
             if any(named_for(role, [name]) for role in ("id", "caption", "split", "category")):
                 raise VidcapError(f"{path} has two columns named '{name}'. Give each a name of its own.")
             names[at] = f"{name} {at + 1}"
-    title = list(header)
-    return [
-        (number, dict(zip(names, [*cells, *[""] * (len(names) - len(cells))], strict=False)))
-        for number, cells in rows
-        # The header comes again in files that were joined end to end.
-        if any(str(cell).strip() for cell in cells) and list(cells[: len(title)]) != title
-    ]
+    records, title = [], [name.strip() for name in header]
+    for number, cells in rows:
+        texts = [str(cell).strip().removeprefix("\ufeff") for cell in cells[: len(names)]]
+        if any(texts) and texts != title:  # the header comes again in files that were joined end to end
+            records.append((number, dict(zip_longest(names, cells[: len(names)], fillvalue=""))))
+    return records
