@@ -143,6 +143,11 @@ def test_a_workbook_gives_its_times_and_each_sheet_of_captions(tmp_path):
     assert "the sheet 'Sheet' is not read" in data.notes[0]
 
 
+def test_a_workbook_keeps_a_caption_that_looks_like_a_formula(tmp_path):
+    pd.DataFrame({"id": [7, 8], "caption": ["=1+1", "a cat"]}).to_excel(tmp_path / "a.xlsx")
+    assert rows(tmp_path / "a.xlsx") == [("7", "=1+1"), ("8", "a cat")]
+
+
 def test_parquet_gives_its_lists_without_its_bytes(tmp_path):
     table = {"video": [{"path": f"{name}.mp4", "bytes": b"\0\xff"} for name in "ab"], "events": list(EVENTS.values())}
     pd.DataFrame(table).to_parquet(tmp_path / "events.parquet")
@@ -249,6 +254,7 @@ def test_options_choose_columns_and_rows(file):
         ("a.csv", "id,start_frame,end_frame,caption\na,0,50,x\n", "times in 'start_frame', 'end_frame'"),
         ("a.csv", "id,von,bis,caption\na,0:01,0:05,x\n", "times in 'von', 'bis'"),
         ("a.json", {"a": {"timestamps": [[0, 1], [1, 2]], "sentences": ["x", "y", "z"]}}, "2 spans and 3 captions"),
+        ("a.json", [{"id": "a", "start": 0, "end": 10**400, "text": "x"}], "is not a time"),
         ("a.json", '{"a": "a cat", "a": "a pet"}', "the key 'a' twice"),
         ("a.srt", SRT + "\r\nand more\r\n", "line 9: 'and more' belongs to no cue"),
         ("a.xlsx", "id,caption\n", "not an .xlsx workbook"),

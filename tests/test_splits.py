@@ -16,10 +16,10 @@ from vidcap.errors import VidcapError
 from vidcap.settings.sections import Checks
 
 
-def splits(*options, pool=False):
+def splits(*options, pool=False, videos=None):
     files, reading = parse_options(options, pool=pool)
     data = read_data_set([Path(file) for file in files], reading)
-    complete_splits(data, Checks(), pool)
+    complete_splits(data, Checks(), pool, videos)
     return {name: " and ".join(sorted(clip.splits)) for name, clip in data.clips.items()}
 
 
@@ -111,6 +111,21 @@ def test_folders_of_videos_keep_equal_names_apart(tmp_path, layout):
     expected = {"train/1": "train", "validation/1": "val", "test/1": "test"}
     assert splits(tmp_path) == splits(*folders) == expected
     assert splits(*(path for folder in folders for path in folder.glob("*.[ct]*"))) == expected
+
+
+def test_the_videos_folders_name_splits_where_the_captions_do_not(files, tmp_path):
+    (captions,) = files("captions.json")
+    for number in range(99):
+        (folder := tmp_path / "videos" / ("test" if number < 40 else "train") / "cats").mkdir(
+            parents=True, exist_ok=True
+        )
+        (folder / f"a{number}.mp4").touch()
+    found = splits(captions, videos=tmp_path / "videos")
+    assert {found[f"a{number}"] for number in range(40)} == {"test"}
+    assert {found[f"a{number}"] for number in range(40, 99)} == {"train", "val"}
+    assert splits(captions, videos=tmp_path / "videos", pool=True) == splits(captions)
+    by_id = write_csv(tmp_path / "a.csv", [("dev/1.mp4", "a cat"), ("test/1.mp4", "a dog")], ("file_name", "text"))
+    assert splits(by_id) == {"dev/1": "val", "test/1": "test"}
 
 
 @given(st.lists(st.tuples(st.integers(0, 30), st.integers(0, 9)), min_size=1, max_size=60))

@@ -232,6 +232,8 @@ def decoded_while_sampling(monkeypatch, path, count, skipping):
         ("uneven.mp4", "-g 10 -vf select='lt(mod(n,40),25)' -fps_mode vfr", 0.6),
         ("hevc.mp4", "-c:v libx265 -x265-params keyint=20:log-level=none:temporal-layers=1", 0.6),
         ("vp9.webm", "-c:v libvpx-vp9 -g 20 -cpu-used 8", 0.6),
+        ("h264.flv", "-c:v libx264 -g 12", 0.5),
+        ("sorenson.flv", "-g 12", 0.5),
         ("mpeg4.mp4", "-c:v mpeg4 -bf 2 -g 15", 0.5),
     ],
 )

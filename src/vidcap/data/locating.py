@@ -9,8 +9,9 @@ from vidcap.data.videos_folder import NameIndex
 from vidcap.errors import ClipError
 
 
-def locate_clips(clips: Mapping[str, Annotation], index: NameIndex[Path]) -> dict[str, Clip | ClipError]:
+def locate_clips(clips: Mapping[str, Annotation], folder: Path, videos: list[Path]) -> dict[str, Clip | ClipError]:
     """A span that has already been cut to a file, named `<video>_<start>_<end>`, is the whole of that file."""
+    index = NameIndex(((path.relative_to(folder).as_posix(), path) for path in videos), f"videos in {folder}")
     cut_names = {name: _cut_names(name, clip) for name, clip in clips.items()}
     files = index.match(each for name, clip in clips.items() for each in (clip.file or clip.video, *cut_names[name]))
     located: dict[str, Clip | ClipError] = {}

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from vidcap.data.annotations.reading import Reading
 from vidcap.data.captions import read_data_set
 from vidcap.data.demo import demo_data
 from vidcap.data.splits import complete_splits
@@ -16,7 +15,6 @@ from vidcap.features.table import checksum
 from vidcap.memo import HASHES, Memo
 from vidcap.progress import reporting, say
 from vidcap.recipes.job import Job
-from vidcap.settings.sections import Checks
 from vidcap.software import code_hash
 from vidcap.stages.helpers import outputs
 from vidcap.stages.helpers.expectations import check_tables
@@ -72,11 +70,11 @@ def examine(job: Job, layout: Layout) -> Findings:
     """Only what a clip passed is remembered. A failure may have been the machine's, so it is checked each time."""
     found, recipe = Findings(), job.recipe
     hashes, verdicts = Memo(layout.state / HASHES), Memo(layout.state / "verdicts.jsonl")
-    videos, captions = Path(job.videos) if job.videos else None, [Path(path) for path in job.captions]
+    videos, captions = Path(job.videos).absolute() if job.videos else None, [Path(path) for path in job.captions]
     if job.demo:
         videos, *captions = demo_data(layout.demo)
     try:
-        _check_captions(found, captions, job.reading, recipe.validate, verdicts)
+        _check_captions(found, captions, videos, job, verdicts)
         if found.errors:
             return found
         for name, settings in recipe.features.items():
@@ -96,11 +94,11 @@ def examine(job: Job, layout: Layout) -> Findings:
     return found
 
 
-def _check_captions(found: Findings, paths: Sequence[Path], reading: Reading, checks: Checks, verdicts: Memo) -> None:
-    data = read_data_set(paths, reading)
+def _check_captions(found: Findings, paths: Sequence[Path], videos: Path | None, job: Job, verdicts: Memo) -> None:
+    data, checks = read_data_set(paths, job.reading), job.recipe.validate
     found.clips = clips = data.clips
     found.read = data.read
-    found.notes += complete_splits(data, checks, reading.pool) + data.notes
+    found.notes += complete_splits(data, checks, job.reading.pool, videos) + data.notes
     if not any(clip.categories for clip in clips.values()):
         found.notes.append("The captions name no categories, so the models run without the category feature.")
     content = {

@@ -35,23 +35,32 @@ def read_workbook(path: Path, reading: Reading) -> list[Table]:
 
 
 def _sheets(path: Path) -> dict[str, list[list[Any]]]:
-    import openpyxl
-
+    """A formula gives its value. If it has none, it is text that begins with `=` and that a program wrote."""
     try:
         with zipfile.ZipFile(path) as archive:
             check_size(path, sum(member.file_size for member in archive.infolist()))
-        # openpyxl warns of every style and extension that it does not keep.
-        with (
-            warnings.catch_warnings(action="ignore"),
-            closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book,
-        ):
-            sheets = {}
-            for sheet in book.worksheets:
-                sheet.reset_dimensions()  # some programs state too small a size, and the rows beyond it would be lost
-                sheets[sheet.title] = [["" if cell is None else cell for cell in row] for row in sheet.values]
-            return sheets
+        sheets = _cells(path, computed=True)
+        for title, rows in _cells(path, computed=False).items():
+            sheets[title] = [
+                [next((each for each in pair if each is not None), "") for pair in zip(*both, strict=True)]
+                for both in zip(sheets[title], rows, strict=True)
+            ]
+        return sheets
     except (OSError, zipfile.BadZipFile, zlib.error, KeyError, ValueError, SyntaxError) as error:
         raise VidcapError(f"{path} is not an .xlsx workbook that can be read: {error}. Save it again.") from error
+
+
+def _cells(path: Path, computed: bool) -> dict[str, list[list[Any]]]:
+    import openpyxl
+
+    # openpyxl warns of every style and extension that it does not keep.
+    with (
+        warnings.catch_warnings(action="ignore"),
+        closing(openpyxl.load_workbook(path, read_only=True, data_only=computed)) as book,
+    ):
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # some programs state too small a size, and the rows beyond it would be lost
+        return {sheet.title: list(map(list, sheet.values)) for sheet in book.worksheets}
 
 
 def read_parquet(path: Path, reading: Reading) -> Table:

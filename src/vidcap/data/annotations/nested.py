@@ -187,4 +187,4 @@ def _answers(turns: list[Record]) -> list[str] | None:
     said: Iterator[Any] = (
         turn.get("value", turn.get("content")) for turn in turns if turn.get("from", turn.get("role")) in _ASSISTANTS
     )
-    return [" ".join(part.get("text") or "" for part in each) if _holds_objects(each) else each for each in said]
+    return [" ".join(text_of(part.get("text")) for part in each) if _holds_objects(each) else each for each in said]

@@ -1,7 +1,6 @@
 """Times as people write them: seconds, or h:mm:ss, with a decimal point or a decimal comma."""
 
 import datetime
-import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Any
 
 from vidcap.data.annotations.cells import CellError, label_name
 
+_LARGEST = 10**18  # no time is so large, and a float must hold it
 _CLOCK = re.compile(r"(?:(\d+) days?,? )?(?:(\d+):(?=\d+:))?(\d+):([0-5]?\d(?:[.,]\d+)?)")
 _NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d{1,2})?) ?(?:s|secs?|seconds?)?", re.IGNORECASE)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([ \u00a0\u202f'.,])\d{3}(?:\1\d{3})*(?:(?!\1)[.,]\d+)?")
@@ -40,11 +40,12 @@ class Notation:
             return cell.hour * 3600 + cell.minute * 60 + cell.second + cell.microsecond / 1e6
         if isinstance(cell, datetime.timedelta):
             return cell.total_seconds()
-        if isinstance(cell, int | float | Decimal) and not isinstance(cell, bool) and math.isfinite(cell):
+        if isinstance(cell, int | float | Decimal) and not isinstance(cell, bool) and -_LARGEST < cell < _LARGEST:
             return float(cell)
         text = "" if cell is None else str(cell).strip()
         if not label_name(text):
             return None
+        text = text if len(text) < 40 else f"{text[:36]}..."  # which is no time either
         if clock := _CLOCK.fullmatch(text):
             days, hours, minutes, seconds = (float((part or "0").replace(",", ".")) for part in clock.groups())
             return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
@@ -58,7 +59,7 @@ class Notation:
             text = text.replace(grouped[1], "")
         if number := _NUMBER.fullmatch(text):
             return float(number[1].replace(",", "."))
-        raise CellError(f"{text[:40]!r} is not a time. Write seconds, such as 75.5, or h:mm:ss, such as 0:01:15.5.")
+        raise CellError(f"{text!r} is not a time. Write seconds, such as 75.5, or h:mm:ss, such as 0:01:15.5.")
 
 
 def listed_times(cell: Any) -> list[Any]:

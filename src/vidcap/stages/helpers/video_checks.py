@@ -11,7 +11,7 @@ from vidcap.data.annotations.spans import IGNORE_TIMES
 from vidcap.data.copies import Signature, Video, find_copies, signature_of
 from vidcap.data.locating import locate_clips
 from vidcap.data.video import Clip
-from vidcap.data.videos_folder import NameIndex, list_folder
+from vidcap.data.videos_folder import list_folder
 from vidcap.data.workers import results, with_retry
 from vidcap.errors import ClipError, TransientError, some
 from vidcap.hardware import cores
@@ -63,8 +63,7 @@ def _identify_videos(found: Findings, folder: Path, hashes: Memo) -> None:
     listing = list_folder(folder)
     if listing.unreadable:
         found.notes.append(f"These folders cannot be read: {some(map(str, listing.unreadable))}.")
-    index = NameIndex(((path.relative_to(folder).as_posix(), path) for path in listing.videos), f"videos in {folder}")
-    sources = locate_clips(found.clips | found.set_aside, index)
+    sources = locate_clips(found.clips | found.set_aside, folder, listing.videos)
 
     def identify(path: Path) -> str | Exception:
         try:
