@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import frame_number, write_video
+from support import ffmpeg, frame_number, write_video
 
 from vidcap.data import limits, pyav_reader, workers
 from vidcap.data.pyav_reader import PyAVReader
@@ -249,6 +249,13 @@ def test_sampling_skips_frames_and_changes_no_pixel(tmp_path, monkeypatch, name,
         expected, all_frames = decoded_while_sampling(monkeypatch, path, count, skipping=False)
         assert np.array_equal(frames, expected)
         assert (path, count) != (whole, 3) or decoded < most * all_frames
+
+
+def test_a_live_stream_that_refreshes_its_picture_gradually_is_not_skipped_into(tmp_path, monkeypatch):
+    source = ["-f", "lavfi", "-i", "testsrc2=size=96x64:rate=30000/1001:duration=21", "-pix_fmt", "yuv420p"]
+    encoding = ["-threads", 1, "-c:v", "libx264", "-x264-params", "keyint=20:intra-refresh=1"]
+    path = ffmpeg(*source, *encoding, tmp_path / "live.flv")
+    assert np.array_equal(*(decoded_while_sampling(monkeypatch, path, 8, each)[0] for each in (True, False)))
 
 
 @pytest.fixture(scope="module")

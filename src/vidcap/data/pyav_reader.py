@@ -9,6 +9,7 @@ from pathlib import Path
 
 import av
 import numpy as np
+from av.video.frame import PictureType
 
 from vidcap.data import limits
 from vidcap.data.container import Container
@@ -95,6 +96,8 @@ class PyAVReader:
                 start, in_order = end, False
             if self._sought is not None and (stamp is None or start > self._sought):
                 break
+            if self._sought is not None and container.format == "flv" and frame.pict_type != PictureType.I:
+                raise _ShortcutFailed(may_seek=False)  # a live stream's key frame may only begin to refresh the picture
             self._sought = None
             if self._may_skip and self.wanted and (self._undecodable or frame.is_corrupt or not in_order):
                 raise _ShortcutFailed(may_seek=True)  # what was skipped matters after all
