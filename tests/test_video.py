@@ -251,10 +251,11 @@ def test_sampling_skips_frames_and_changes_no_pixel(tmp_path, monkeypatch, name,
         assert (path, count) != (whole, 3) or decoded < most * all_frames
 
 
-def test_a_live_stream_that_refreshes_its_picture_gradually_is_not_skipped_into(tmp_path, monkeypatch):
+@pytest.mark.parametrize("suffix", ["flv", "mp4", "mkv"])
+def test_a_live_stream_that_refreshes_its_picture_gradually_is_not_skipped_into(tmp_path, monkeypatch, suffix):
     source = ["-f", "lavfi", "-i", "testsrc2=size=96x64:rate=30000/1001:duration=21", "-pix_fmt", "yuv420p"]
     encoding = ["-threads", 1, "-c:v", "libx264", "-x264-params", "keyint=20:intra-refresh=1"]
-    path = ffmpeg(*source, *encoding, tmp_path / "live.flv")
+    path = ffmpeg(*source, *encoding, tmp_path / f"live.{suffix}")
     assert np.array_equal(*(decoded_while_sampling(monkeypatch, path, 8, each)[0] for each in (True, False)))
 
 

@@ -96,7 +96,7 @@ class PyAVReader:
                 start, in_order = end, False
             if self._sought is not None and (stamp is None or start > self._sought):
                 break
-            if self._sought is not None and container.format == "flv" and frame.pict_type != PictureType.I:
+            if self._sought is not None and container.format in _EXACT_TIMES and frame.pict_type != PictureType.I:
                 raise _ShortcutFailed(may_seek=False)  # a live stream's key frame may only begin to refresh the picture
             self._sought = None
             if self._may_skip and self.wanted and (self._undecodable or frame.is_corrupt or not in_order):
