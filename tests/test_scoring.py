@@ -1,5 +1,6 @@
 import json
 import zipfile
+from collections import Counter
 from itertools import product
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from support import invoke, invoke_json, write_csv
 from benchmarks.gate import Simulation
 from vidcap.scoring.gate import judge, judge_first
 from vidcap.scoring.per_clip import References
-from vidcap.scoring.significance import bootstrap, p_value
+from vidcap.scoring.significance import bootstrap, independent_groups, p_value
 from vidcap.settings.sections import Gate
 
 SENTENCE = st.lists(st.sampled_from("abcde"), min_size=1, max_size=9)
@@ -151,3 +152,24 @@ def simulation(shared, msrvtt_test):
 def test_the_gate_passes_at_most_a_tenth_of_equal_models(simulation, no_java, clips, trials):
     assert np.mean(list(simulation.passes(clips, 0, trials))) <= 0.1
     assert np.mean(list(simulation.passes(clips, 0.15, 20))) > 0.2
+
+
+def test_alike_spans_of_a_few_videos_do_not_pass_an_equal_model(no_java):
+    """Each model is right about every span of half of the videos, by chance."""
+    spans = [{"video": at // 20, "start": at % 20} for at in range(240)]
+    references = [[f"scene {at // 20} goes on"] for at in range(240)]
+    random, passed = np.random.default_rng(0), Counter()
+    for _ in range(60):
+        right = random.random(12) < 0.5
+        captions = [
+            [own[0] if right[at // 20] == side else "x" for at, own in enumerate(references)] for side in (1, 0)
+        ]
+        for name, groups in (("by span", None), ("by video", independent_groups(spans))):
+            passed[name] += judge(*captions, references, Gate(resamples=200), groups).verdict == "better"
+    assert passed["by span"] > 15 and passed["by video"] <= 6
+
+
+def test_few_videos_are_divided_in_time_and_whole_clips_stand_alone():
+    assert independent_groups([None] * 12).tolist() == list(range(12))
+    groups = independent_groups([{"video": "a", "start": -at} for at in range(40)])
+    assert len(set(groups)) == 10 and np.count_nonzero(np.diff(groups)) == 9

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
+
 from vidcap.scoring.meteor import Meteor
 from vidcap.scoring.per_clip import References
 from vidcap.scoring.significance import Estimate, bootstrap, p_value
@@ -27,25 +29,29 @@ class Verdict:
 
 
 def judge(
-    challenger: Sequence[str], champion: Sequence[str], references: Sequence[Sequence[str]], settings: Gate
+    challenger: Sequence[str],
+    champion: Sequence[str],
+    references: Sequence[Sequence[str]],
+    settings: Gate,
+    groups: np.ndarray | None = None,
 ) -> Verdict:
-    """The first of the verdict's reasons is the one that decided it."""
+    """The first of the verdict's reasons is the one that decided it. `groups` are from `independent_groups`."""
     clips = len(references)
     truth = References.of_captions(references)
     ours, theirs = truth.score_captions(challenger), truth.score_captions(champion)
-    differences = bootstrap(ours, theirs, settings.resamples)
+    differences = bootstrap(ours, theirs, settings.resamples, groups)
     cider = differences["CIDEr"]
     if clips < Gate.MIN_CLIPS:
         reason = f"The validation set is too small to tell: {clips} clips, and a verdict needs {Gate.MIN_CLIPS}."
         return Verdict("inconclusive", (reason,), clips=clips, differences=differences)
 
     allowed = 1 - settings.confidence
-    gains = ours.cider - theirs.cider
+    gains = ours.cider - theirs.cider if groups is None else np.bincount(groups, ours.cider - theirs.cider)
     p_gain, p_loss = p_value(gains, settings.resamples), p_value(-gains, settings.resamples)
     if p_gain <= allowed:  # METEOR matters only in this case, and its JVM takes seconds to start
         with Meteor() as meteor:
             ours, theirs = (truth.score_captions(captions, meteor) for captions in (challenger, champion))
-        differences = bootstrap(ours, theirs, settings.resamples)
+        differences = bootstrap(ours, theirs, settings.resamples, groups)
     losses = [
         f"{name} clearly falls, by {-each.value:.3f}."
         for name, each in differences.items()
@@ -75,9 +81,15 @@ def judge(
     return Verdict(outcome, tuple(reasons), clips=clips, differences=differences)
 
 
-def judge_first(captions: Sequence[str], sentence: str, references: Sequence[Sequence[str]], settings: Gate) -> Verdict:
+def judge_first(
+    captions: Sequence[str],
+    sentence: str,
+    references: Sequence[Sequence[str]],
+    settings: Gate,
+    groups: np.ndarray | None = None,
+) -> Verdict:
     """With no champion, a model faces the same test against saying one sentence for every clip."""
-    verdict = judge(captions, [sentence] * len(captions), references, settings)
+    verdict = judge(captions, [sentence] * len(captions), references, settings, groups)
     return verdict.noting([f'There was no champion, so the comparison is with always saying "{sentence}".'], None)
 
 

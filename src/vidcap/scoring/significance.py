@@ -1,10 +1,14 @@
 """How much a score, or a difference between two systems on the same clips, owes to the choice of clips."""
 
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from vidcap.scoring.per_clip import ClipScores
+from vidcap.settings.sections import Gate
 
 _BLOCK = 250  # resamples at a time, which bounds memory
 
@@ -18,19 +22,41 @@ class Estimate:
     below_zero: float
 
 
-def bootstrap(system: ClipScores, other: ClipScores | None = None, resamples: int = 2000) -> dict[str, Estimate]:
-    """Each metric of `system`, or its lead over `other` with both resampled in step. Seeded, so it repeats."""
-    clips = len(system.cider)
-    random = np.random.default_rng(0)
+def independent_groups(spans: Sequence[Mapping[str, Any] | None]) -> np.ndarray:
+    """Number the clips so that those which may be alike share a number. A span has a "video" and a "start".
+
+    Spans of one video are one piece of evidence, not many. Where that leaves too few for a verdict, the longest runs
+    of spans are halved in time, as in a block bootstrap.
+    """
+    by_video = defaultdict(list)
+    for at in sorted(range(len(spans)), key=lambda at: (spans[at] or {}).get("start", 0)):
+        by_video[(spans[at] or {}).get("video", at)].append(at)
+    runs = list(by_video.values())
+    while len(runs) < min(Gate.MIN_CLIPS, len(spans)):
+        runs.remove(longest := max(runs, key=len))
+        runs += [longest[: len(longest) // 2], longest[len(longest) // 2 :]]
+    groups = np.zeros(len(spans), int)
+    for number, run in enumerate(runs):
+        groups[run] = number
+    return groups
+
+
+def bootstrap(
+    system: ClipScores, other: ClipScores | None = None, resamples: int = 2000, groups: np.ndarray | None = None
+) -> dict[str, Estimate]:
+    """Each metric of `system`, or its lead over `other` with both resampled in step. Seeded, so it repeats.
+
+    The clips of one of the `groups` are drawn together.
+    """
+    groups = np.arange(len(system.cider)) if groups is None else groups
+    count, random = groups.max() + 1, np.random.default_rng(0)
 
     def measure(weights: np.ndarray | None) -> dict[str, np.ndarray]:
         rival = other.totals(weights) if other else {}
         return {metric: value - rival.get(metric, 0) for metric, value in system.totals(weights).items()}
 
-    blocks = [
-        measure(random.multinomial(clips, np.full(clips, 1 / clips), min(_BLOCK, resamples - done)).astype(float))
-        for done in range(0, resamples, _BLOCK)
-    ]
+    sizes = (min(_BLOCK, resamples - done) for done in range(0, resamples, _BLOCK))
+    blocks = [measure(random.multinomial(count, np.full(count, 1 / count), size)[:, groups] * 1.0) for size in sizes]
     estimates = {}
     for metric, value in measure(None).items():
         draws = np.concatenate([block[metric] for block in blocks])

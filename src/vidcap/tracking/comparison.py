@@ -10,7 +10,7 @@ from vidcap.errors import VidcapError
 from vidcap.scoring.meteor import Meteor
 from vidcap.scoring.per_clip import References
 from vidcap.scoring.significance import bootstrap
-from vidcap.tracking.evaluation import Evaluation
+from vidcap.tracking.evaluation import Evaluation, groups_of
 from vidcap.tracking.pairing import Pairing, pair
 from vidcap.tracking.registry import Registry
 
@@ -38,7 +38,7 @@ def compare(models: Registry, first: str, second: str) -> dict[str, Any]:
         truth = References.of_captions(paired.references)
         predicted = paired.others, paired.captions
         then, now = (truth.score_captions(captions, meteor) for captions in predicted)
-    for metric, lead in bootstrap(now, then).items():
+    for metric, lead in bootstrap(now, then, groups=groups_of(clips)).items():
         result["scores"][metric] = {"a": then.totals()[metric], "b": now.totals()[metric], **asdict(lead)}
     gains = now.cider - then.cider
     for at in np.argsort(-abs(gains), kind="stable")[:_CLIPS_SHOWN]:

@@ -4,7 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from vidcap.errors import VidcapError
+from vidcap.scoring.significance import independent_groups
 from vidcap.settings.schema import from_plain
 from vidcap.settings.sections import Gate
 from vidcap.storage import read_json
@@ -17,12 +20,14 @@ _FORMAT_1_CONFIDENCE = 0.8  # the default then, which passed too many equal mode
 ClipRecord = dict[str, Any]  # id, hash, label, copies, category, references, caption, and for a span, span
 
 
+def groups_of(clips: list[ClipRecord]) -> np.ndarray:
+    return independent_groups([clip.get("span") for clip in clips])
+
+
 @dataclass(frozen=True)
 class Evaluation:
     val: list[ClipRecord]
-    trained: set[
-        str
-    ]  # the hashes and labels of the training clips, and the hashes of the videos that they are spans of
+    trained: set[str]  # the hashes and labels of the training clips, and the hashes of their whole videos
     baseline: str
     arrays: dict[str, dict[str, str]]  # precomputed feature -> clip id -> checksum
     gate: Gate

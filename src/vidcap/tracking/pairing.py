@@ -11,7 +11,7 @@ from vidcap.scoring.gate import Verdict, judge
 from vidcap.scoring.per_clip import References
 from vidcap.settings.sections import Gate
 from vidcap.storage import file_hash
-from vidcap.tracking.evaluation import ClipRecord, Evaluation
+from vidcap.tracking.evaluation import ClipRecord, Evaluation, groups_of
 from vidcap.tracking.locate import fetch
 from vidcap.tracking.registry import Registry
 
@@ -64,7 +64,8 @@ def compare_with(models: Registry, challenger: Evaluation, version: int) -> Verd
         return Verdict("inconclusive", (f"Version {version} cannot be rescored on these clips: {error}",), version)
     if not paired.clips:
         return Verdict("inconclusive", ("No clip is left for a fair comparison.", *paired.notes), version)
-    return judge(paired.captions, paired.others, paired.references, challenger.gate).noting(paired.notes, version)
+    verdict = judge(paired.captions, paired.others, paired.references, challenger.gate, groups_of(paired.clips))
+    return verdict.noting(paired.notes, version)
 
 
 def why_unrelated(models: Registry, challenger: Evaluation, version: int, against: int) -> str | None:

@@ -15,7 +15,7 @@ from vidcap.errors import VidcapError
 from vidcap.scoring.gate import Verdict, judge_first
 from vidcap.settings.schema import from_plain
 from vidcap.tracking import succession
-from vidcap.tracking.evaluation import Evaluation
+from vidcap.tracking.evaluation import Evaluation, groups_of
 from vidcap.tracking.pairing import compare_with, why_unrelated
 from vidcap.tracking.registry import CHALLENGER, CHAMPION, MODEL_HASH, ROLLED_BACK, Registry
 
@@ -86,7 +86,7 @@ def _has_real_versions(models: Registry) -> bool:
 def _judge(models: Registry, version: int, evaluation: Evaluation, champion: int | None) -> Verdict:
     if champion is None:
         captions, references = ([clip[key] for clip in evaluation.val] for key in ("caption", "references"))
-        return judge_first(captions, evaluation.baseline, references, evaluation.gate)
+        return judge_first(captions, evaluation.baseline, references, evaluation.gate, groups_of(evaluation.val))
     verdict = compare_with(models, evaluation, champion)
     if verdict.verdict == "better" and (reason := why_unrelated(models, evaluation, version, champion)):
         return replace(verdict, verdict="inconclusive", reasons=(reason, f"On its own clips, {verdict.reasons[0]}"))

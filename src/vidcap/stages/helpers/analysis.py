@@ -8,13 +8,13 @@ from typing import Any
 import cv2
 import numpy as np
 
-from vidcap.data.text import sentence, tokenize, words
+from vidcap.data.text import sentences, tokenize, words
 from vidcap.data.video import Clip, Fit, sample_frames
 from vidcap.data.workers import results
 from vidcap.ensemble.ensemble import Choice
 from vidcap.ensemble.fluency import dangles, repeats
 from vidcap.scoring.per_clip import References
-from vidcap.scoring.significance import bootstrap
+from vidcap.scoring.significance import bootstrap, independent_groups
 from vidcap.settings.sections import ENSEMBLE
 from vidcap.stages.helpers.layout import Layout
 from vidcap.stages.helpers.outputs import COPIES, CORPUS, HASHES, SPANS, video_clips
@@ -65,6 +65,7 @@ def analyse(
     }
 
     truths = {split: References.of_captions(references[split]) for split in references if split in captions}
+    groups = {split: independent_groups([spans.get(clip) for clip in corpus["splits"][split]]) for split in truths}
     truth = truths["val"]
     ciders = truth.score_captions(captions["val"][ENSEMBLE]).cider
     ranked = np.argsort(-ciders, kind="stable").tolist()
@@ -73,17 +74,17 @@ def analyse(
     strips = results(_frame_strip, [replace(videos[clip["id"]], decoder=decoder) for clip in examples if videos])
     for example, strip in zip(examples, strips, strict=False):
         example["frames"] = strip if isinstance(strip, str) else None
-    texts = [words(choice.caption) for choice in choices]
+    texts = [[words(part, by_character=False) for part in sentences(choice.caption)] for choice in choices]
     analysis = {
-        "intervals": {split: _intervals(each, captions[split]) for split, each in truths.items()},
+        "intervals": {split: _intervals(each, captions[split], groups[split]) for split, each in truths.items()},
         "oracle": _oracle(truth, choices),
         "baseline": {
             "caption": evaluation["baseline"],
             "CIDEr": truth.score_captions([str(evaluation["baseline"])] * len(clips)).cider.mean(),
         },
         "picked": dict(Counter(source for choice in choices for source in choice.candidates[0].sources)),
-        "dangling": np.mean([dangles(caption) for caption in texts]),
-        "repeating": np.mean([repeats(caption) for caption in texts]),
+        "dangling": np.mean([any(map(dangles, caption)) for caption in texts]),
+        "repeating": np.mean([any(map(repeats, caption)) for caption in texts]),
         "categories": _by_category(corpus["categories"]["val"], ciders),
         "best": examples[:shown],
         "worst": examples[shown:],
@@ -98,20 +99,21 @@ def analyse(
 def fixed_sentence(train: list[list[str]]) -> str:
     """The one sentence that scores best on the training clips: what a model that sees nothing could say."""
     sample = train[:: -(-len(train) // _BASELINE_CLIPS)]
+    written = {tuple(words(caption)): caption for clip in reversed(sample) for caption in clip}
     common = Counter(tuple(words(caption)) for clip in sample for caption in clip).most_common(_BASELINE_SENTENCES)
     truth, everywhere = References.of_captions(sample), np.arange(len(sample))
-    return sentence(max(common, key=lambda pair: truth.cider([pair[0]] * len(sample), everywhere).mean())[0])
+    return written[max(common, key=lambda pair: truth.cider([pair[0]] * len(sample), everywhere).mean())[0]]
 
 
-def _intervals(truth: References, systems: dict[str, list[str]]) -> dict[str, Any]:
+def _intervals(truth: References, systems: dict[str, list[str]], groups: np.ndarray) -> dict[str, Any]:
     scores = {system: truth.score_captions(captions) for system, captions in systems.items()}
     best = max((system for system in systems if system != ENSEMBLE), key=lambda system: scores[system].cider.mean())
     return {
         "systems": {
-            system: {metric: [each.low, each.high] for metric, each in bootstrap(clips).items()}
+            system: {metric: [each.low, each.high] for metric, each in bootstrap(clips, groups=groups).items()}
             for system, clips in scores.items()
         },
-        "lead": {"over": best, **asdict(bootstrap(scores[ENSEMBLE], scores[best])["CIDEr"])},
+        "lead": {"over": best, **asdict(bootstrap(scores[ENSEMBLE], scores[best], groups=groups)["CIDEr"])},
     }
 
 
