@@ -104,7 +104,8 @@ def test_a_seeded_split_has_the_asked_shares():
         ("Cafe\u0301 déjà vu.", "café déjà vu"),
         ("Собака бежит", "собака бежит"),
         ("कुत्ता दौड़ता है।", "कुत्ता दौड़ता है"),
-        ("一个 男人 在 唱歌", "一个 男人 在 唱歌"),
+        ("一个 男人 在唱歌。", "一 个 男 人 在 唱 歌"),
+        ("猫がiPhoneで遊ぶ", "猫 が iphone で 遊 ぶ"),
         ("one\rtwo\x0cthree\u2028four", "one two three four"),
     ],
 )
@@ -112,7 +113,7 @@ def test_words_survive_in_every_script(caption, expected):
     assert tokenize(caption) == expected.split() and why_not_words(caption) is None
 
 
-@pytest.mark.parametrize("caption", ["一个男人在唱歌", "男の人が歌っています。", "ผู้ชายกำลังร้องเพลงอยู่บนเวที"])
+@pytest.mark.parametrize("caption", ["ผู้ชายกำลังร้องเพลงอยู่บนเวที"])
 def test_text_without_spaces_is_recognised(caption):
     assert "cannot be split into words" in why_not_words(caption)
 

@@ -85,7 +85,7 @@ def test_noise_on_30_clips_seldom_moves_the_weights_and_a_real_gain_does():
             return np.where(changed, random.exponential(0.4, 30), usual) + gain * (weights["a"] > 1)
 
         usual = random.exponential(0.4, 30)
-        weights = choose_weights("abc", ciders)
+        weights = choose_weights(dict.fromkeys("abc", 1), ciders)
         return weights["a"] > 1 / 3 if gain else len(set(weights.values())) > 1
 
     assert np.mean([moved(0) for _ in range(200)]) < 0.2

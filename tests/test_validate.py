@@ -66,7 +66,7 @@ def test_a_broken_split_is_refused_before_any_decoding(validate, monkeypatch, ro
 @pytest.mark.parametrize(
     ("caption", "cause"),
     [
-        ("一个男人在唱歌", "cannot be split into words"),
+        ("ผู้ชายกำลังร้องเพลงอยู่บนเวที", "cannot be split into words"),
         ("word " * 500, "past the limit of 2,000"),
         ("...", "no caption"),
     ],

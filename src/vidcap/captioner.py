@@ -137,8 +137,8 @@ class Captioner:
         choices = self.ensemble.choose(Clips(features, [labels[index] for index in arrays]))
         for index in range(len(categories)):
             with _CHOOSING:
-                outcome = errors[index] if index in errors else next(choices)
-            yield outcome
+                answer = errors[index] if index in errors else next(choices)
+            yield answer
 
     def _rows(self, name: str, array: ArrayLike) -> np.ndarray:
         try:

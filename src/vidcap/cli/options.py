@@ -41,7 +41,10 @@ name_option = click.option(
 )
 experiment_option = click.option("--experiment", default=DEFAULT_NAME, show_default=True, help="The experiment's name.")
 model_option = click.option(
-    "--model", default="champion", show_default=True, help="An alias, a version, a models:/ URI or a model's folder."
+    "--model",
+    default="champion",
+    show_default=True,
+    help="An alias, a version, a models:/ URI, a model's folder, or `pretrained`, which needs no training.",
 )
 captions_options = _all_of(
     click.option(
@@ -63,7 +66,7 @@ features_option = click.option(
     "--features", multiple=True, metavar="NAME=PATH", help="Precomputed arrays: an .npz, or a folder of .npy files."
 )
 recipe_options = _all_of(
-    click.option("--recipe", metavar="NAME_OR_FILE", help="default, clip, paper, quick, or a YAML file."),
+    click.option("--recipe", metavar="NAME_OR_FILE", help="default, lstm, clip, paper, quick, or a YAML file."),
     click.option("--set", "overrides", multiple=True, metavar="KEY=VALUE", help="Change one setting of the recipe."),
 )
 data_options = _all_of(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vidcap.cli.options import emit, job_options, json_option, workspace_option
-from vidcap.cli.printing import figure, print_table
+from vidcap.cli.printing import figure, print_examples, print_table
 from vidcap.errors import VidcapError, printable
 from vidcap.scoring import METRICS
 from vidcap.settings.sections import DEFAULT_NAME, ENSEMBLE
@@ -29,7 +29,7 @@ def run(workspace: Path, as_json: bool, **options: Any) -> None:
     from vidcap.local import engine
     from vidcap.local.workspace import open_workspace
     from vidcap.recipes.job import make_job
-    from vidcap.stages.helpers.outputs import REPORT_PAGE
+    from vidcap.stages.helpers.outputs import EVALUATION, REPORT_PAGE
 
     job = make_job(**options)
     for path in filter(None, [job.videos, *job.captions]):
@@ -41,6 +41,7 @@ def run(workspace: Path, as_json: bool, **options: Any) -> None:
         emit(result)
         return
     _print_scores(job, layout)
+    print_examples(EVALUATION.read(layout)["val"])
     verdict = result["verdict"]
     outcome = "the new champion" if result["promoted"] else f"not promoted ({verdict['verdict']})"
     headline = "" if verdict["against"] == result["version"] else f"Version {result['version']} is {outcome}. "
@@ -73,7 +74,7 @@ def _print_scores(job: "Job", layout: "Layout") -> None:
     comparable = "val_with_category" if "val_with_category" in scores else "val"
     for split, systems in scores.items():
         rows = []
-        for name in (*recipe.generators, ENSEMBLE) if systems else ():
+        for name in sorted(systems, key=ENSEMBLE.__eq__):
             ours = {**systems[name], "perplexity": perplexities.get(name) if split != "test" else None}
             paper = recipe.published.get(name, {}) if split == comparable else {}
             cells = [

@@ -22,6 +22,7 @@ from vidcap.models.generators.base import Judge, Proposer
 from vidcap.models.training.checkpoint import load_network
 from vidcap.models.vocabulary import Vocabulary
 from vidcap.recipes.recipe import Recipe
+from vidcap.scoring.cider import Idf
 from vidcap.scoring.per_clip import References
 from vidcap.settings.sections import EVALUATOR, RETRIEVAL, Pool
 from vidcap.storage import manifest_of, read_json, write_json
@@ -99,13 +100,15 @@ class Ensemble:
             factors = np.exp(-weight * behind.clip(max=settings.likelihood_margin)).tolist()
             ranked = [(entry, score * factor) for (entry, score), factor in zip(ranked, factors, strict=True)]
             garbled = behind > settings.likelihood_margin
-            ranked = [
-                ranked[at] for at in sorted(range(len(ranked)), key=lambda at: (garbled[at], self._rank(ranked[at])))
-            ]
+            order = sorted(range(len(ranked)), key=lambda at: (garbled[at], self._rank(ranked[at])))
+            ranked = [ranked[at] for at in order]
         return Choice([Candidate(entry.text, score, list(entry.votes)) for entry, score in ranked], pool.best)
 
     def weigh_members(self, pools: Sequence[Candidates], references: Sequence[Sequence[str]]) -> None:
-        """Choose the members' weights on these validation clips, and store them with the model."""
+        """Choose the members' weights on these validation clips, and store them with the model.
+
+        At the start, the pretrained members share half of the votes and the others the rest.
+        """
         sample = slice(None, None, -(-len(pools) // _WEIGHING_CLIPS))
         truth = References.of_captions(references[sample])
 
@@ -113,7 +116,9 @@ class Ensemble:
             return truth.score_captions([ranked[0][0].text for ranked in self._ranked(pools[sample], weights)]).cider
 
         sources = [*self._recipe.members, *([RETRIEVAL] if self._recipe.pool.neighbours else [])]
-        self.weights = choose_weights(sources, ciders)
+        sides = [name in self._judges for name in sources]
+        start = {name: 1 / sides.count(side) for name, side in zip(sources, sides, strict=True)}
+        self.weights = choose_weights(start, ciders)
         write_json(self._folder / MEMBER_WEIGHTS, self.weights)
 
     def _gather(self, clips: Clips, every_generator: bool) -> list[Candidates]:
@@ -153,6 +158,8 @@ class Ensemble:
             log_shares += settings.evaluator_weight * scores
             log_shares += settings.match_weight * np.array([entry.match for entry in entries])
             scores = picker.consensus(candidates, owners, log_shares, self._memory.idf)
+            if settings.plain_weight:
+                scores *= picker.consensus(candidates, owners, log_shares, Idf.flat()) ** settings.plain_weight
         scored = zip(entries, scores.tolist(), strict=True)
         return [sorted((next(scored) for _ in pool.entries), key=self._rank) for pool in pools]
 

@@ -5,4 +5,4 @@ features:
 words: {max_length: 400}
 generators:
   pretrained: {kind: pretrained, tokens: [vision]}
-pool: {match: [clip], weigh_members: true, evaluator_weight: 0}
+pool: {match: [clip], weigh_members: true, evaluator_weight: 1, plain_weight: 0.5}

@@ -33,6 +33,11 @@ class Idf:
         groups = np.repeat(np.arange(len(clips)), [len(clip) for clip in clips])
         return cls.fit(Ngrams.of([caption for clip in clips for caption in clip]), groups)
 
+    @classmethod
+    def flat(cls) -> "Idf":
+        """All n-grams weigh the same, as they do in BLEU."""
+        return cls(np.zeros(0, np.uint64), np.zeros(0, np.int64), 2)
+
     def weights(self, ngrams: Ngrams) -> np.ndarray:
         """Each occurrence's idf, over the norm of its sentence's tf-idf vector of that order."""
         places, known = look_up(self.keys, ngrams.key)

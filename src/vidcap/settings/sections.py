@@ -49,6 +49,7 @@ class Pool:
     evaluator_weight: Weight = 1.0
     match: tuple[str, ...] = ()
     match_weight: Weight = 20.0
+    plain_weight: Weight = 0.0
     weigh_members: bool = False
     likelihood_weight: Weight = 0.2
     likelihood_margin: Weight = 0.6

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from vidcap.settings.schema import to_plain
-from vidcap.settings.sections import ENSEMBLE
+from vidcap.settings.sections import ENSEMBLE, UNTUNED
 from vidcap.software import code_hash
 from vidcap.stages.codebooks import with_codebooks
 from vidcap.stages.graph import STAGES
@@ -99,6 +99,9 @@ def _record_run(run: RunWriter, plan: Plan, layout: Layout, scores: dict[str, An
         ("val_CIDEr_best_possible", analysis["oracle"]["CIDEr"], 0),
         ("val_CIDEr_fixed_sentence", analysis["baseline"]["CIDEr"], 0),
     ]
+    for split, systems in scores.items():
+        untuned = (metrics["CIDEr"] for system, metrics in systems.items() if system.endswith(f" {UNTUNED}"))
+        extra.append((f"{split}_CIDEr_{UNTUNED}", next(untuned, None), 0))
     run.write(settings, [*_score_points(scores, ENSEMBLE), *extra], tags)
     run.datasets(name, job.captions[0] if job.captions else "synthetic", splits)
 

@@ -90,7 +90,7 @@ def examine(job: Job, layout: Layout) -> Findings:
     found.errors += shortfalls(sizes, found.excluded, len(found.excluded), recipe.validate)
     if not found.errors:
         train = (caption for clip in found.clips.values() if "train" in clip.splits for caption in clip.captions)
-        found.notes += weaknesses(sizes["val"], train, recipe.words)
+        found.notes += weaknesses(sizes["val"], train, recipe)
     return found
 
 

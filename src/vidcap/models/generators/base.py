@@ -49,6 +49,7 @@ class Generator(Kind):
     INPUTS: ClassVar[tuple[str, ...]] = ()  # the settings that list features to read
     TEXT_INPUTS: ClassVar[tuple[str, ...]] = ()  # the settings that list features whose text encoders it uses too
     FEATURE_KIND: ClassVar[str | None] = None  # the only kind that it can read, if it cannot read all
+    KNOWS_LANGUAGE: ClassVar[bool] = False  # before training, so that it needs few captions
 
     def check(self, extractors: Extractors, state: Path) -> None:
         """Refuse features that it cannot work with. This runs before any other work."""

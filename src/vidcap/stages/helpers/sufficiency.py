@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 
 from vidcap.data.text import words
 from vidcap.errors import printable
-from vidcap.settings.sections import Checks, Gate, Words
+from vidcap.recipes.recipe import Recipe
+from vidcap.settings.sections import Checks, Gate
 
 _LEAST_COVERAGE = 0.9  # of the words in the training captions
 
@@ -37,7 +38,7 @@ def list_reasons(reasons: Mapping[str, str], limit: int = 10) -> str:
     return "\n".join(lines)
 
 
-def weaknesses(val_clips: int, train_captions: Iterable[str], settings: Words) -> list[str]:
+def weaknesses(val_clips: int, train_captions: Iterable[str], recipe: Recipe) -> list[str]:
     """What a user should know before waiting for a model of these data."""
     notes = []
     if val_clips < Gate.MIN_CLIPS:
@@ -45,12 +46,15 @@ def weaknesses(val_clips: int, train_captions: Iterable[str], settings: Words) -
             f"Too few validation clips: there are {val_clips}, and the gate needs {Gate.MIN_CLIPS}. The model will be "
             "registered, but it cannot become champion by itself."
         )
+    if any(recipe.generators[name].KNOWS_LANGUAGE for name in recipe.members):
+        return notes
+    settings = recipe.words
     counts = Counter(word for caption in train_captions for word in words(caption))
     kept = [count for count in counts.values() if count >= settings.min_count]
     if sum(kept) < _LEAST_COVERAGE * counts.total():
         notes.append(
             f"Too few words to learn from: the model can say only the {len(kept):,} words that the training captions "
             f"hold {settings.min_count} times or more, and {1 - sum(kept) / counts.total():.0%} of the text is other "
-            "words. Expect vague or garbled captions. More clips, or more captions for each clip, will help."
+            "words. Expect vague or garbled captions. Add captions, or run the default recipe on videos."
         )
     return notes

@@ -32,7 +32,7 @@ class Pretrained(Generator):
     samples: Natural = 48
     temperature: Annotated[float, Range(0.05, 2)] = 0.7
 
-    INPUTS, FEATURE_KIND = ("tokens",), Tokens.kind
+    INPUTS, FEATURE_KIND, KNOWS_LANGUAGE = ("tokens",), Tokens.kind, True
 
     def __post_init__(self) -> None:
         if len(self.tokens) != 1:
