@@ -79,7 +79,7 @@ def _together(group: dict[str, Extractor], clips: list[Clip]) -> None:
     together, apart = fastest(
         lambda: dict(run_pass(group, clips)), lambda: [dict(run_pass(dict([each]), clips)) for each in group.items()]
     )
-    show("both kinds of frames in one pass, as in the default recipe", len(clips), "clips", together, "in two", apart)
+    show("both kinds of frames in one pass, as in the lstm recipe", len(clips), "clips", together, "in two", apart)
 
 
 def _trajectories(title: str, clips: list[Clip], scratch: Path) -> None:

@@ -1,6 +1,6 @@
 """What a user waits for: the command, both engines, the Python API and the server.
 
-Small is the demo. Large trains the default recipe briefly on the demo's clips, which gives a model with the real
+Small is the demo. Large trains the lstm recipe briefly on the demo's clips, which gives a model with the real
 backbones, and captions clips of MSR-VTT's size, in full HD, and of ten minutes.
 """
 
@@ -46,7 +46,7 @@ for folder in map(Path, sys.argv[1:]):
 def measure(options: Options) -> None:
     os.environ["XDG_CACHE_HOME"] = str(options.scratch)  # as on a machine that has run nothing yet
     workspace = options.scratch / "workspace"
-    recipe = ["--recipe", "default", "--set", "training.max_epochs=4"] * options.large
+    recipe = ["--recipe", "lstm", "--set", "training.max_epochs=4"] * options.large
     run = [*VIDCAP, "run", "--demo", "--workspace", workspace, *recipe]
 
     _versus("vidcap --help", [*VIDCAP, "--help"], {"an empty Python": ([sys.executable, "-c", ""], None)})
@@ -80,7 +80,7 @@ def _versus(work: str, ours: list, baselines: dict[str, tuple[list, Path | None]
 
 
 @contextmanager
-def _serving(command: list) -> Iterator[str]:
+def serving(command: list) -> Iterator[str]:
     """Start a server on a free port, and yield its URL once it answers."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -101,7 +101,7 @@ def _from_mlflow_server(model: Path, caption: list, load: list, scratch: Path) -
 
     store = ["--backend-store-uri", f"sqlite:///{scratch}/server.db", "--artifacts-destination", scratch / "served"]
     mlflow = ["env", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION=false", sys.executable, "-m", "mlflow"]
-    with _serving([*mlflow, "server", *store, "--workers", 1]) as url:
+    with serving([*mlflow, "server", *store, "--workers", 1]) as url:
         client = MlflowClient(url, url)
         run = client.create_run("0").info
         client.log_artifacts(run.run_id, str(model), "model")
@@ -119,7 +119,7 @@ def _api_and_server(workspace: Path, clips: list[Path], others: dict[str, Path])
     for name, clip in others.items():
         show(f"Captioner.caption, {name}", 1, "", *fastest(partial(captioner.caption, clip)))
     with (
-        _serving([*VIDCAP, "serve", "--workspace", workspace, "--model", "1"]) as url,
+        serving([*VIDCAP, "serve", "--workspace", workspace, "--model", "1"]) as url,
         ThreadPoolExecutor(8) as clients,
     ):
 

@@ -15,7 +15,7 @@ from vidcap.stages import wiring
 from vidcap.stages.helpers.layout import Layout
 from vidcap.storage import read_json
 
-_PAPER = [  # its generator, training and evaluator, on the default recipe's features
+_PAPER = [  # its generator, training and evaluator, on the lstm recipe's features
     *("words=null", "training=null", "pool=null", "generators=null", "evaluator.training=null"),
     "generators.a={init: [siglip], persist: [clip, category], depth: 1}",
     "generators.b={init: [clip], persist: [siglip, category], depth: 2}",
@@ -24,9 +24,9 @@ _ONE = ["generators.second=null"]
 _BEST_BEAM = [*_ONE, "pool=null"]
 _UNTUNED = [*_BEST_BEAM, "generators.first.self_critical=false"]
 ROWS = {
-    "paper": ("the paper's design: generators of depth 1 and 2, and the evaluator", "default", _PAPER),
+    "paper": ("the paper's design: generators of depth 1 and 2, and the evaluator", "lstm", _PAPER),
     "training": (
-        "one generator on CLIP, with the default's training",
+        "one generator on CLIP, with the lstm recipe's training",
         "clip",
         [*_UNTUNED, "generators.first.match=[]"],
     ),
@@ -37,10 +37,11 @@ ROWS = {
         "clip",
         [*_ONE, "pool.evaluator_weight=0"],
     ),
-    "siglip": ("+ a second generator, on SigLIP", "default", ["pool.evaluator_weight=0"]),
-    "default": ("+ the evaluator's weights: `default`", "default", []),
-    "neighbours": ("`default` with `pool.neighbours=8`", "default", ["pool.neighbours=8"]),
+    "siglip": ("+ a second generator, on SigLIP", "lstm", ["pool.evaluator_weight=0"]),
+    "lstm": ("+ the evaluator's weights: `lstm`", "lstm", []),
+    "neighbours": ("`lstm` with `pool.neighbours=8`", "lstm", ["pool.neighbours=8"]),
     "clip": ("the same on CLIP alone: `clip`", "clip", []),
+    "default": ("`lstm` + the pretrained generator and CLIP's text encoder: `default`", "default", []),
 }
 
 
@@ -70,8 +71,9 @@ def main() -> None:
                 runs.append(score(make_job(**data, recipe=recipe, overrides=[*overrides, f"seed={seed}"]), layout))
 
         def mean(metric: str, splits: tuple = ("val", "test"), members: bool = False, runs: list = runs) -> str:
+            generators = [name for name in runs[0]["val"] if name != "ensemble" and not name.endswith(" untuned")]
             systems = [item for run in runs for split in splits for item in run[split].items()]
-            values = [scores[metric] for name, scores in systems if (name != "ensemble") == members]
+            values = [scores[metric] for name, scores in systems if name in (generators if members else ["ensemble"])]
             return "n/a" if None in values else f"{np.mean(values):.3f}"
 
         cells = [mean("CIDEr", ("val",)), mean("CIDEr", ("test",)), *map(mean, METRICS), mean("CIDEr", members=True)]

@@ -11,6 +11,7 @@ from mlflow import MlflowClient
 from support import ROOT, SUBJECTS, array_data, invoke, invoke_json
 
 from vidcap import Captioner
+from vidcap.data.demo import render
 from vidcap.features import format1
 from vidcap.features.extractor import Extractor
 from vidcap.features.kinds import Frames
@@ -28,6 +29,13 @@ def test_a_stored_model_captions_stored_features_as_it_did(number):
     expected = read_json(folder / "captions.json")
     features = {name: FeatureTable(folder / name).arrays(list(expected)) for name in ("who", "what")}
     assert Captioner.load(folder / "model").caption(features=features) == list(expected.values())
+
+
+def test_a_stored_pretrained_generator_captions_as_it_did(tmp_path):
+    """Its base model is tiny_models.qwen2_vl."""
+    for colour in ("red", "blue"):
+        render(clip := tmp_path / f"{colour}.mp4", colour, "square", "left", np.random.default_rng(1))
+        assert Captioner.load(ROOT / "tests/stored/format3/pretrained").caption(clip) == [f"A {colour.title()} square!"]
 
 
 @pytest.fixture
