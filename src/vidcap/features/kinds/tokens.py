@@ -55,7 +55,7 @@ class Tokens(NetworkFeature):
     def warm_up(self, own: Extractor[Self]) -> None:
         import torch
 
-        with torch.inference_mode():
+        with torch.no_grad():  # weights that were loaded in inference mode could not serve for tuning
             self.model(own).visual_tokens(torch.zeros(1, self.side, self.side, 3, dtype=torch.uint8))
 
     def text_embedder(self, own: Extractor[Self]) -> EmbedText | None:

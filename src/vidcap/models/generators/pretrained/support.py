@@ -28,7 +28,7 @@ def check_support(design: Pretrained, extractors: Extractors) -> None:
         )
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def probe(design: Pretrained, extractors: Extractors) -> tuple[Tensor, Tensor, torch.dtype]:
     """The logits along a caption of random pictures: from a forest that holds others too, and from the library."""
     settings, source = source_of(design, extractors)
