@@ -300,3 +300,10 @@ def test_score_reads_lists_and_spans(file, no_java):
         assert invoke_json("score", file(predictions, "p.json"), "--captions", references)["BLEU-4"] == pytest.approx(1)
     failed = invoke("score", file(records[:2], "p.json"), "--captions", f"test={references}", status=1)
     assert "no prediction: b_2_3" in failed.stderr
+
+
+def test_other_columns_of_sentences_are_named_even_when_the_user_chose_one(file):
+    path = file("clip,blurb,blurb 2\na,A dog runs.,It is fast.\n")
+    with pytest.raises(VidcapError, match=r"--column caption=blurb --column .caption=blurb 2"):
+        data_set(path)
+    assert any("'blurb 2', which is not read" in note for note in data_set(path, columns=["caption=blurb"]).notes)

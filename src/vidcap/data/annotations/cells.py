@@ -52,9 +52,8 @@ def label_name(label: str | int) -> str:
 def are_sentences(cells: Sequence[Any]) -> bool:
     """Whether at least half of these cells hold several words."""
     texts = [cell[0] if isinstance(cell, list) else cell for cell in cells]
-    return bool(texts) and 2 * sum(isinstance(text, str) and bool(_SENTENCE.search(text)) for text in texts) >= len(
-        texts
-    )
+    sentences = sum(isinstance(text, str) and bool(_SENTENCE.search(text)) for text in texts)
+    return bool(texts) and 2 * sentences >= len(texts)
 
 
 def joint_of(cells: Sequence[Any], plural: bool) -> "regex.Pattern[str] | None":

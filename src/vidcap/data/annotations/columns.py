@@ -61,7 +61,7 @@ def find_columns(table: Table, reading: Reading, among_others: bool = False) -> 
         spans = find_span_columns(table, unused, reading)
     else:
         notes.append(f"The times in {table} are ignored, since MSR-VTT's clips are already cut.")
-    if others := [name for name in texts if name in unused and "caption" not in reading.columns]:
+    if others := [name for name in texts if name in unused]:
         notes.append(
             f"{table} also has text in {some(map(repr, others))}, which is not read. "
             "To choose the captions, give --column caption=NAME for each of their columns."
@@ -110,8 +110,11 @@ def _lacking(table: Table, ids: list[str], captions: list[str], texts: list[str]
     if not captions:
         longest = max(texts, key=lambda name: len(str(table.sample(name))), default=None)
         guesses["caption"] = longest or next((name for name in free[::-1] if name != guesses.get("id")), "NAME")
+    options = list(guesses.items())
+    if guess := guesses.get("caption"):
+        options += [("caption", name) for name in texts if name != guess and unnumbered(name) == unnumbered(guess)]
     return VidcapError(
         f"{table} has no header or key that names its {' or its '.join(guesses)} column. "
         f"It has {table.listed_columns()}. Say which to read, as in "
-        + " ".join(typed("column", role, name) for role, name in guesses.items())
+        + " ".join(typed("column", role, name) for role, name in options)
     )
