@@ -116,7 +116,9 @@ def test_samples_follow_the_models_distribution(extractors_of):
     for each in search(model, [visual], 1, samples=400, temperature=0.5):
         drawn[each.tokens[0]] += each.samples
     scores, tokens = (
-        model.start([visual])[0][0].index_fill(0, torch.tensor([*model.unsayable.tolist(), *model.stops]).to(model.device), -99).topk(40)
+        model.start([visual])[0][0]
+        .index_fill(0, torch.tensor([*model.unsayable.tolist(), *model.stops]).to(model.device), -99)
+        .topk(40)
     )
     expected = (400 * (scores / 0.5).softmax(0)).tolist()
     assert drawn.total() == 400 and [drawn[token] for token in tokens.tolist()] == pytest.approx(expected, abs=1)

@@ -81,7 +81,8 @@ def test_help_imports_nothing_heavy():
 def test_one_override_changes_one_value(name):
     before = flatten(to_plain(load_recipe(name)))
     for key, value in before.items():
-        changed = value + 1 if type(value) is int else value * 0.9 if type(value) is float else value
+        step = -1 if key == "words.max_length" else 1  # the default recipe has the most that it allows
+        changed = value + step if type(value) is int else value * 0.9 if type(value) is float else value
         after = flatten(to_plain(load_recipe(name, [f"{key}={json.dumps(changed)}"])))
         assert after == before | {key: changed}
 

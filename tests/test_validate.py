@@ -131,9 +131,11 @@ def test_someone_elses_manifest_is_refused(tmp_path, manifest):
 
 
 def test_too_few_clips_or_words_are_named_before_training(validate):
-    notes = " ".join(validate([(clip, split, f"a clip of {clip}") for clip, split, _ in ROWS])["notes"])
+    rows = [(clip, split, f"a clip of {clip}") for clip, split, _ in ROWS]
+    notes = " ".join(validate(rows, "--recipe", "lstm")["notes"])
     assert "Too few validation clips: there are 2" in notes and "only the 3 words" in notes and "25% of the" in notes
-    assert "Too few words" not in " ".join(validate()["notes"])
+    for enough in (validate(ROWS, "--recipe", "lstm"), validate(rows)):  # the default recipe knows its language
+        assert "Too few words" not in " ".join(enough["notes"])
 
 
 def test_an_id_cannot_act_on_the_terminal(tmp_path, videos, no_java):

@@ -29,6 +29,7 @@ from vidcap.storage import manifest_of, read_json, write_json
 
 MEMORY, NETWORKS, MEMBER_WEIGHTS = "memory.safetensors", "networks", "member_weights.json"
 _SENTENCES_AT_ONCE = {"cpu": 2048, "cuda": 32768}
+_PRETRAINED_COST = 8  # a pretrained member makes a clip this much slower, and progress is seen only between batches
 _WEIGHING_CLIPS = 500  # an even sample of more validation clips is enough
 
 
@@ -61,7 +62,7 @@ class Ensemble:
         self.categories = sorted({category for reader in readers for category in reader.categories})  # type: ignore[attr-defined]
         self.weights: Weights = read_json(folder / MEMBER_WEIGHTS) if (folder / MEMBER_WEIGHTS).exists() else {}
         self._neighbours_as_written = manifest_of(folder)["format"] >= 3
-        sentences = max(recipe.pool.beam, recipe.pool.samples)
+        sentences = max(recipe.pool.beam, recipe.pool.samples) * (_PRETRAINED_COST if self._judges else 1)
         self._batch = hardware.BatchSize(max(1, _SENTENCES_AT_ONCE[hardware.device().type] // sentences))
 
     def _proposer(self, name: str) -> Proposer:

@@ -90,7 +90,8 @@ def examine(job: Job, layout: Layout) -> Findings:
     found.errors += shortfalls(sizes, found.excluded, len(found.excluded), recipe.validate)
     if not found.errors:
         train = (caption for clip in found.clips.values() if "train" in clip.splits for caption in clip.captions)
-        found.notes += weaknesses(sizes["val"], train, recipe)
+        fluent = any(recipe.generators[name].KNOWS_LANGUAGE for name in recipe.members)
+        found.notes += weaknesses(sizes["val"], train, None if fluent else recipe.words)
     return found
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from vidcap.data.text import words
 from vidcap.errors import printable
-from vidcap.recipes.recipe import Recipe
-from vidcap.settings.sections import Checks, Gate
+from vidcap.settings.sections import Checks, Gate, Words
 
 _LEAST_COVERAGE = 0.9  # of the words in the training captions
 
@@ -38,17 +37,19 @@ def list_reasons(reasons: Mapping[str, str], limit: int = 10) -> str:
     return "\n".join(lines)
 
 
-def weaknesses(val_clips: int, train_captions: Iterable[str], recipe: Recipe) -> list[str]:
-    """What a user should know before waiting for a model of these data."""
+def weaknesses(val_clips: int, train_captions: Iterable[str], settings: Words | None) -> list[str]:
+    """What a user should know before waiting for a model of these data.
+
+    `settings` is None if the model has no need to learn its language from the captions.
+    """
     notes = []
     if val_clips < Gate.MIN_CLIPS:
         notes.append(
             f"Too few validation clips: there are {val_clips}, and the gate needs {Gate.MIN_CLIPS}. The model will be "
             "registered, but it cannot become champion by itself."
         )
-    if any(recipe.generators[name].KNOWS_LANGUAGE for name in recipe.members):
+    if settings is None:
         return notes
-    settings = recipe.words
     counts = Counter(word for caption in train_captions for word in words(caption))
     kept = [count for count in counts.values() if count >= settings.min_count]
     if sum(kept) < _LEAST_COVERAGE * counts.total():
