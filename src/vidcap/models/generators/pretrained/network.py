@@ -43,7 +43,8 @@ class LanguageModel:
         return list(self._tokenizer(texts, add_special_tokens=False, split_special_tokens=True)["input_ids"])
 
     def decode(self, tokens: TokenIds) -> str:
-        return str(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False)).strip()
+        """On one line, as the training captions are. A blank line would end a subtitle's cue."""
+        return " ".join(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False).split())
 
     def views(self, rows: np.ndarray) -> list[np.ndarray]:
         """A clip's visual tokens, in the parts that fill one prompt each."""

@@ -81,7 +81,7 @@ class Untuned:
 
         views = self._model.views(rows)
         (found,) = search(self._model, [views[len(views) // 2]], _UNTUNED_TOKENS, is_done=is_done)
-        text = " ".join(self._model.decode(found.tokens).replace(_HALF_A_CHARACTER, "").split())
+        text = self._model.decode(found.tokens).replace(_HALF_A_CHARACTER, "")
         text = text if found.whole else _trimmed(text)
         return text[:1].upper() + text[1:] + ("" if _ENDED.search(text) else ".")
 
