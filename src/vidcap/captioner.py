@@ -33,20 +33,16 @@ _CHOOSING = Lock()  # tokenizers and text encoders serve one thread at a time, a
 
 
 class Captioner:
-    def __init__(self, folder: Path | None, extractors: Extractors | None = None, version: int | None = None):
-        """Open a model folder, or with None the untuned pretrained model, which is downloaded if need be.
-
-        `extractors` stand in for those of a folder that does not yet hold its assets.
-        """
+    def __init__(self, folder: Path | None, version: int | None = None):
+        """Open a model folder, or with None the untuned pretrained model, which is downloaded if need be."""
         self.version = version
         self.ensemble: Ensemble | Alone
         if folder is None:
             self._sizes, (self._extractors, self.ensemble) = {}, _untuned()
         else:
             card = Card.read(folder := folder.absolute())
-            extractors, self._sizes = extractors or card.extractors(folder), card.sizes
-            self._extractors = {name: extractors[name] for name in card.sizes}
-            self.ensemble = Ensemble(folder, card.recipe, Vocabulary(card.words), card.max_words, extractors)
+            self._sizes, self._extractors = card.sizes, card.extractors(folder)
+            self.ensemble = Ensemble(folder, card.recipe, Vocabulary(card.words), card.max_words, self._extractors)
         self.precomputed = [name for name, item in self._extractors.items() if not item.settings.NEEDS_VIDEO]
         self.needs_video = len(self.precomputed) < len(self._extractors)
         self.categories = self.ensemble.categories

@@ -80,6 +80,14 @@ def compute_type(precision: str) -> "torch.dtype":
     return torch.bfloat16 if number_type(precision) == "bfloat16" else torch.float32
 
 
+def autocast(precision: str, cache_enabled: bool | None = None) -> "torch.autocast":
+    """Mixed precision for training, which is off in float32."""
+    import torch
+
+    dtype = compute_type(precision)
+    return torch.autocast(device().type, dtype, enabled=dtype != torch.float32, cache_enabled=cache_enabled)
+
+
 class BatchSize:
     """A batch size that halves, and stays halved, when the device runs out of memory."""
 

@@ -25,8 +25,11 @@ def repeats(words: Sequence[str]) -> bool:
     return len(set(pairs)) < len(pairs) or any(first == second for first, second in pairs)
 
 
+def words_by_sentence(caption: str) -> list[list[str]]:
+    """Each sentence counts by itself. Chinese and Japanese double their characters freely, so they stay unsplit."""
+    return [words(sentence, by_character=False) for sentence in sentences(caption)]
+
+
 @lru_cache(maxsize=2**16)
 def is_fluent(caption: str) -> bool:
-    """Each sentence counts by itself. Chinese and Japanese double their characters freely, so they stay unsplit."""
-    said = [words(sentence, by_character=False) for sentence in sentences(caption)]
-    return not any(dangles(each) or repeats(each) for each in said)
+    return not any(dangles(each) or repeats(each) for each in words_by_sentence(caption))

@@ -32,6 +32,16 @@ def load_groups(path: Path) -> tuple[dict[str, dict[str, Tensor]], Any]:
         return groups, json.loads(file.metadata()["note"])
 
 
+def optimizer_groups(optimizer: torch.optim.Optimizer) -> dict[str, dict[str, Tensor]]:
+    return {f"optimizer {index}": state for index, state in optimizer.state_dict()["state"].items()}
+
+
+def restore_optimizer(optimizer: torch.optim.Optimizer, groups: Mapping[str, Mapping[str, Tensor]]) -> None:
+    stored = optimizer.state_dict()
+    moments = {index: groups[f"optimizer {index}"] for group in stored["param_groups"] for index in group["params"]}
+    optimizer.load_state_dict(stored | {"state": moments})
+
+
 def load_network(build: Callable[[Any, Any], Network], path: Path) -> Network:
     """`build` takes the shapes of the features and the categories, which are stored with the weights."""
     groups, note = load_groups(path)

@@ -17,7 +17,13 @@ from vidcap import hardware
 from vidcap.errors import VidcapError
 from vidcap.models.data import TrainingJob, TrainingLog
 from vidcap.models.training import cuda_graphs
-from vidcap.models.training.checkpoint import load_groups, save_groups, save_network
+from vidcap.models.training.checkpoint import (
+    load_groups,
+    optimizer_groups,
+    restore_optimizer,
+    save_groups,
+    save_network,
+)
 from vidcap.models.training.cuda_graphs import Batch
 from vidcap.progress import reporting, say
 from vidcap.settings.schema import to_plain
@@ -109,8 +115,7 @@ class Trainer:
         self.parameters = list(model.parameters())
         self.averaged = copy.deepcopy(model).requires_grad_(False) if settings.average_epochs else model
         self.optimizer = _optimizer(self.parameters, settings)
-        dtype = hardware.compute_type(precision)
-        self.autocast = partial(torch.autocast, hardware.device().type, dtype, enabled=dtype != torch.float32)
+        self.autocast = partial(hardware.autocast, precision)
         self.part = hardware.BatchSize(settings.batch)
         self._graphs = cuda_graphs.Graphs() if task.padded and cuda_graphs.wanted() else None
 
@@ -161,16 +166,14 @@ class Trainer:
 
     def state(self) -> dict[str, dict[str, Tensor]]:
         averaged = {"averaged": self.averaged.state_dict()} if self.settings.average_epochs else {}
-        moments = {f"optimizer {index}": state for index, state in self.optimizer.state_dict()["state"].items()}
-        return {"model": self.model.state_dict(), **averaged, **moments}
+        return {"model": self.model.state_dict(), **averaged, **optimizer_groups(self.optimizer)}
 
     def restore(self, checkpoint: Path) -> tuple[History, dict[str, Tensor]]:
         groups, history = load_groups(checkpoint)
         if "model" in groups:  # a finished training keeps only its best weights
             self.model.load_state_dict(groups["model"])
             self.averaged.load_state_dict(groups.get("averaged", groups["model"]))
-            moments = {index: groups[f"optimizer {index}"] for index in range(len(self.parameters))}
-            self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+            restore_optimizer(self.optimizer, groups)
         return history, groups["best"]
 
 

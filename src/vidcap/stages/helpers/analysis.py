@@ -8,11 +8,11 @@ from typing import Any
 import cv2
 import numpy as np
 
-from vidcap.data.text import sentences, tokenize, words
+from vidcap.data.text import tokenize, words
 from vidcap.data.video import Clip, Fit, sample_frames
 from vidcap.data.workers import results
 from vidcap.ensemble.ensemble import Choice
-from vidcap.ensemble.fluency import dangles, repeats
+from vidcap.ensemble.fluency import dangles, repeats, words_by_sentence
 from vidcap.scoring.per_clip import References
 from vidcap.scoring.significance import bootstrap, independent_groups
 from vidcap.settings.sections import ENSEMBLE
@@ -74,7 +74,7 @@ def analyse(
     strips = results(_frame_strip, [replace(videos[clip["id"]], decoder=decoder) for clip in examples if videos])
     for example, strip in zip(examples, strips, strict=False):
         example["frames"] = strip if isinstance(strip, str) else None
-    texts = [[words(part, by_character=False) for part in sentences(choice.caption)] for choice in choices]
+    texts = [words_by_sentence(choice.caption) for choice in choices]
     analysis = {
         "intervals": {split: _intervals(each, captions[split], groups[split]) for split, each in truths.items()},
         "oracle": _oracle(truth, choices),

@@ -18,7 +18,7 @@ from vidcap.errors import VidcapError
 from vidcap.models.data import Split, TrainingJob, TrainingLog
 from vidcap.models.generators.pretrained import ADAPTER, Pretrained, adapter
 from vidcap.models.generators.pretrained.network import LanguageModel, TokenIds
-from vidcap.models.training.checkpoint import load_groups, save_groups
+from vidcap.models.training.checkpoint import load_groups, optimizer_groups, restore_optimizer, save_groups
 from vidcap.progress import reporting, say
 from vidcap.settings.schema import to_plain
 from vidcap.software import code_hash
@@ -57,8 +57,6 @@ class Tuner:
         self._adapted = adapter.attach(self._model.decoder, design.rank)
         self._parameters = {name: each for name, each in self._adapted.named_parameters() if each.requires_grad}
         self._optimizer = torch.optim.AdamW(self._parameters.values(), design.rate, weight_decay=0.01, fused=True)
-        dtype = hardware.compute_type(job.precision)
-        self._autocast = partial(torch.autocast, hardware.device().type, dtype, enabled=dtype != torch.float32)
         self._part = hardware.BatchSize(design.batch)
         self._step, self._longest = 0, 0
         self._losses: list[float] = []  # since the last point of the curves
@@ -128,7 +126,8 @@ class Tuner:
         self._losses = []
 
     def _log_probs(self, examples: Sequence[Example]) -> Tensor:
-        with self._autocast(), disable_input_dtype_casting(self._adapted):  # autocast would only cast them back
+        # peft would cast the adapter's inputs to float32, and autocast would only cast them back.
+        with hardware.autocast(self._job.precision), disable_input_dtype_casting(self._adapted):
             return self._model.log_probs(*zip(*examples, strict=True))
 
     def _example(self, split: Split, clip: int, budget: int, random: np.random.Generator) -> Example:
@@ -140,8 +139,8 @@ class Tuner:
         return views[random.integers(len(views))], list(captions[:count])
 
     def _state(self) -> dict[str, dict[str, Tensor]]:
-        moments = {f"optimizer {index}": state for index, state in self._optimizer.state_dict()["state"].items()}
-        return {"parameters": {name: each.detach() for name, each in self._parameters.items()}, **moments}
+        parameters = {name: each.detach() for name, each in self._parameters.items()}
+        return {"parameters": parameters, **optimizer_groups(self._optimizer)}
 
     def _save(self, groups: dict[str, dict[str, Tensor]]) -> None:
         note = {"step": self._step, "max_tokens": self._longest, "losses": self._losses, "curves": self._curves}
@@ -150,7 +149,6 @@ class Tuner:
     def _restore(self) -> None:
         groups, note = load_groups(self._checkpoint)
         self._adapted.load_state_dict(groups["parameters"], strict=False)
-        moments = {index: groups[f"optimizer {index}"] for index in range(len(self._parameters))}
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+        restore_optimizer(self._optimizer, groups)
         self._step, self._longest = note["step"], note["max_tokens"]
         self._losses, self._curves = note["losses"], note["curves"]

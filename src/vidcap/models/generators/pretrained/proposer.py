@@ -47,9 +47,7 @@ class Tuned:
 
     def _proposal(self, found: list[Found], middle: int) -> Proposal:
         greedy, votes = next(each for each in found if each.greedy and each.view == middle), Counter[str]()
-        best = self._model.decode(greedy.tokens).replace(_HALF_A_CHARACTER, "")
-        if not greedy.whole:
-            best = _trimmed(best)
+        best = _text_of(greedy, self._model)
         for each in found:
             if each.whole and words(text := self._model.decode(each.tokens)) and _HALF_A_CHARACTER not in text:
                 votes[text] += each.samples + each.greedy
@@ -81,13 +79,15 @@ class Untuned:
 
         views = self._model.views(rows)
         (found,) = search(self._model, [views[len(views) // 2]], _UNTUNED_TOKENS, is_done=is_done)
-        text = self._model.decode(found.tokens).replace(_HALF_A_CHARACTER, "")
-        text = text if found.whole else _trimmed(text)
+        text = _text_of(found, self._model)
         return text[:1].upper() + text[1:] + ("" if _ENDED.search(text) else ".")
 
 
-def _trimmed(text: str) -> str:
-    """What is whole in a text that was cut off: all but its last sentence, or else all but its last clause."""
+def _text_of(found: Found, model: LanguageModel) -> str:
+    """A caption that was cut off loses its last sentence, or else its last clause."""
+    text = model.decode(found.tokens).replace(_HALF_A_CHARACTER, "")
+    if found.whole:
+        return text
     if len(parts := sentences(text)) > 1:
         return text.removesuffix(parts[-1]).strip()
     return str(_LAST_CLAUSE.sub("", text))
