@@ -53,22 +53,6 @@ def main() -> None:
     tune_process()
 
 
-for _command in (
-    run.run,
-    run.stage,
-    data.validate,
-    data.score,
-    caption.caption,
-    features.extract,
-    features.trajectories,
-    features.restore,
-    registry.models,
-    registry.compare,
-    registry.promote,
-    registry.rollback,
-    servers.ui,
-    servers.serve,
-):
-    main.add_command(_command)
-main.add_command(cluster.compile_command, "compile")
-main.add_command(cluster.submit_command, "submit")
+for _module in (run, data, caption, features, registry, servers, cluster):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)

@@ -157,3 +157,6 @@ def _as_text(records: Records) -> str:
         if len(candidates) > _CANDIDATES_PRINTED:
             lines.append(f"  ... and {len(candidates) - _CANDIDATES_PRINTED} more, which --json lists")
     return "".join(printable(line) + "\n" for line in lines)
+
+
+COMMANDS = (caption,)

@@ -111,3 +111,6 @@ def submit_command(
         emit(result)
     if wait and result["state"] != "SUCCEEDED":
         raise click.ClickException(f"The run did not succeed. Its steps' logs are at {result['url']}")
+
+
+COMMANDS = (compile_command, submit_command)

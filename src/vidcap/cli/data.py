@@ -106,3 +106,6 @@ def score(
         print_table(
             ["clips", *scores], [[len(predicted), *("n/a" if x is None else f"{x:.4f}" for x in scores.values())]]
         )
+
+
+COMMANDS = (validate, score)

@@ -119,3 +119,6 @@ def restore(run_id: str, remote: str | None, workspace: Path, as_json: bool) -> 
         emit({name: str(layout.output("extract", name)) for name in names})
     else:
         click.echo(f"Restored {', '.join(names)} to {layout.output('extract')} and to the per-clip cache.")
+
+
+COMMANDS = (extract, trajectories, restore)

@@ -137,3 +137,6 @@ def rollback(model_name: str, workspace: Path, as_json: bool) -> None:
         emit(asdict(result))
     else:
         click.echo(f"Version {result.champion} is the champion again, in place of version {result.rolled_back}.")
+
+
+COMMANDS = (models, compare, promote, rollback)

@@ -110,3 +110,6 @@ def hand_over(message: str) -> bool:
     except (KeyError, OSError):
         return False
     return True
+
+
+COMMANDS = (run, stage)

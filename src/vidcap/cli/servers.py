@@ -89,3 +89,6 @@ def serve(model: str, host: str, port: int, max_upload_mib: float | None, model_
     serving = model if captioner.version is None else f"version {captioner.version}"
     say(f"Serving {serving}. Try: curl --data-binary @clip.mp4 http://{host}:{port}/caption")
     uvicorn.run(app, host=host, port=port, log_level="warning", timeout_graceful_shutdown=STOP_SECONDS)
+
+
+COMMANDS = (ui, serve)
