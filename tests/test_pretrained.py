@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import invoke_json
 
+from vidcap import hardware
 from vidcap.data.demo import render
 from vidcap.data.text import sentences
 from vidcap.errors import VidcapError
@@ -18,10 +19,11 @@ from vidcap.features.extractor import Extractor
 from vidcap.features.kinds import Tokens
 from vidcap.models.data import Clips, Split, TrainingJob
 from vidcap.models.generators import Pretrained
-from vidcap.models.generators.pretrained import ADAPTER, adapter, fitting, proposer
+from vidcap.models.generators.pretrained import ADAPTER, adapter, fitting, search
 from vidcap.models.generators.pretrained.forest import Forest
 from vidcap.models.generators.pretrained.network import LanguageModel, source_of
-from vidcap.models.generators.pretrained.search import Found, search
+from vidcap.models.generators.pretrained.search import Found, Search
+from vidcap.models.generators.pretrained.stepping import Stepper
 from vidcap.models.generators.pretrained.support import probe
 from vidcap.recipes.loading import load_recipe
 from vidcap.settings.sections import Pool, Training
@@ -65,7 +67,7 @@ def test_cached_tokens_and_trees_give_the_librarys_logits(extractors_of, family,
     generated = source.model.generate(
         **inputs, max_new_tokens=12, do_sample=False, suppress_tokens=[*model.unsayable.tolist(), *model.stops]
     )
-    (greedy,) = [each.tokens for each in search(model, [visual], 12, samples=8) if each.greedy]
+    (greedy,) = [each.tokens for each in Search(model, 12).run([[visual]], samples=8)[0] if each.greedy]
     assert len(greedy) > 5 and greedy == generated[0, inputs["input_ids"].shape[1] :][: len(greedy)].tolist()
 
 
@@ -74,15 +76,37 @@ def test_captions_behind_one_prefix_score_as_they_do_alone(extractors_of, family
     extractors = extractors_of(family)
     model, visual = LanguageModel.of(DESIGN, extractors), [pictures(extractors, seed)[1] for seed in (0, 1)]
     captions = [model.encode(["a man runs", "a man", "the end", "a man runs"]), model.encode(["x"])]
-    alone = []
+    alone, stepper = [], Stepper(model, rows=2)
     for tokens, clip in zip(visual, captions, strict=True):
         for caption in clip:  # token by token, as in a search
-            forest, (logits, cache) = Forest(1), model.start([tokens])
+            forest, logits = Forest(1), stepper.start([[tokens]])
             for token in caption:
-                alone.append(logits.log_softmax(1)[0, token])
-                logits = model.step(forest, [forest.child(len(forest) - 1, token)], cache)
-            alone.append(logits.log_softmax(1)[0, model.prompt.stop])
-    torch.testing.assert_close(model.log_probs(visual, captions), torch.stack(alone), atol=1e-4, rtol=0)
+                alone.append(logits[0, 0].log_softmax(0)[token])
+                forest.child(len(forest) - 1, token)
+                logits = stepper.step([forest], 1)
+            alone.append(logits[0, 0].log_softmax(0)[model.prompt.stop])
+    for padded in (False, True):
+        ours = model.log_probs(hardware.on_device(model.with_captions(visual, captions, padded)))
+        torch.testing.assert_close(ours[: len(alone)], torch.stack(alone), atol=1e-4, rtol=0)
+        assert (len(ours) > len(alone)) == padded and not ours[len(alone) :].any()
+
+
+@pytest.mark.parametrize("family", ["llava", "qwen2_vl"])
+def test_clips_searched_together_get_what_they_get_alone(extractors_of, family, monkeypatch):
+    """Long enough for the cache to grow twice, with clips left over for a second batch."""
+    extractors = extractors_of(family)
+    model, device = LanguageModel.of(DESIGN, extractors), hardware.device().type
+    clips = [[pictures(extractors, 2 * clip + view)[1] for view in (0, 1)] for clip in range(5)]
+    monkeypatch.setitem(search._NODES_AT_ONCE, device, 1)
+    alone = Search(model, 50).run(clips, samples=5)
+    monkeypatch.setitem(search._NODES_AT_ONCE, device, 48)
+    together = Search(model, 50)
+    assert together.run(clips, samples=5) == alone and together.run(clips[::-1], samples=5) == alone[::-1]
+    assert list(together._steppers) == [3] and len({str(found) for found in alone}) == len(clips)
+
+
+def first_logits(model, visual):
+    return Stepper(model, rows=1).start([[visual]])[0, 0]
 
 
 def test_what_cannot_be_supported_is_refused_by_name(extractors_of, tmp_path):
@@ -113,10 +137,10 @@ def test_samples_follow_the_models_distribution(extractors_of):
     extractors = extractors_of("llava")
     model, visual = LanguageModel.of(DESIGN, extractors), pictures(extractors, 0)[1]
     drawn = Counter()
-    for each in search(model, [visual], 1, samples=400, temperature=0.5):
+    for each in Search(model, 1, temperature=0.5).run([[visual]], samples=400)[0]:
         drawn[each.tokens[0]] += each.samples
     scores, tokens = (
-        model.start([visual])[0][0]
+        first_logits(model, visual)
         .index_fill(0, torch.tensor([*model.unsayable.tolist(), *model.stops]).to(model.device), -99)
         .topk(40)
     )
@@ -161,8 +185,8 @@ def test_merged_weights_do_what_pefts_layers_do(extractors_of):
     for parameter in (each for each in around.parameters() if each.requires_grad):
         torch.nn.init.normal_(parameter, std=0.1)
     adapter.merge(merged.decoder, adapter.weights_of(around))
-    torch.testing.assert_close(merged.start([visual])[0], adapted.start([visual])[0], atol=1e-4, rtol=0)
-    assert (merged.start([visual])[0] - plain.start([visual])[0]).abs().max() > 0.1
+    torch.testing.assert_close(first_logits(merged, visual), first_logits(adapted, visual), atol=1e-4, rtol=0)
+    assert (first_logits(merged, visual) - first_logits(plain, visual)).abs().max() > 0.1
 
 
 @pytest.mark.parametrize("steps", [1, 4, 7])
@@ -194,7 +218,7 @@ def test_tuning_resumes_at_the_step_where_it_was_killed(extractors_of, tmp_path,
     ],
 )
 def test_the_untuned_model_gives_one_whole_sentence(extractors_of, monkeypatch, said, whole, expected):
-    monkeypatch.setattr(proposer, "search", lambda model, *_, **__: [Found(0, model.encode([said])[0], 0, True, whole)])
+    monkeypatch.setattr(Search, "run", lambda self, _: [[Found(0, self._model.encode([said])[0], 0, True, whole)]])
     (proposal,) = DESIGN.untuned(extractors_of("llava")).propose(
         Clips({"vision": [np.zeros((8, 64))]}, [None]), Pool(), 0
     )

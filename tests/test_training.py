@@ -7,8 +7,10 @@ import torch
 from test_models import DESIGNS, random_clips
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from vidcap import hardware
 from vidcap.errors import VidcapError
+from vidcap.hardware import on_device
+from vidcap.models import cuda_graphs
+from vidcap.models.cuda_graphs import rounded_up
 from vidcap.models.data import Split
 from vidcap.models.evaluator import Evaluator
 from vidcap.models.evaluator.fitting import evaluator_task
@@ -16,9 +18,7 @@ from vidcap.models.evaluator.network import EvaluatorNetwork
 from vidcap.models.generators.lstm.fitting import likelihood_task
 from vidcap.models.generators.lstm.network import LstmNetwork
 from vidcap.models.generators.lstm.self_critical import self_critical_task
-from vidcap.models.training import cuda_graphs
 from vidcap.models.training import trainer as training
-from vidcap.models.training.cuda_graphs import rounded_up
 from vidcap.models.vocabulary import RARE, Sentences
 from vidcap.settings.sections import Training
 
@@ -160,13 +160,8 @@ def test_the_graphs_of_several_shapes_replay_each_batch(monkeypatch):
     monkeypatch.setattr(cuda_graphs.Graphs, "_capture", capture)
     for name in ("Stream", "graph_pool_handle"):
         monkeypatch.setattr(torch.cuda, name, lambda: None)
-    for name in ("cuda", "pin_memory"):
-        monkeypatch.setattr(torch.Tensor, name, lambda tensor: tensor.clone())
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor.clone())
     assert losses() == pytest.approx(expected, rel=1e-4) and shapes == [(5, 4), (4, 4)]
-
-
-def on_device(batch):
-    return {name: tensor.to(hardware.device()) for name, tensor in batch.items()}
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -177,6 +172,7 @@ def test_training_with_cuda_graphs_equals_training_without(design, monkeypatch):
         monkeypatch.setenv("VIDCAP_CUDA_GRAPHS", switch)
         trainer = trainer_of(design, replace(STEADY, batch=5, optimizer="adamw", rate=0.01))
         losses.append([trainer.epoch(0, epoch) for epoch in range(4)])
+        assert trainer._graphs.active == (switch == "1")
     assert losses[1] == pytest.approx(losses[0], rel=1e-3) and losses[1][-1] < losses[1][0]
 
 

@@ -3,7 +3,8 @@
 import ctypes
 import gc
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+DEVICE = "VIDCAP_DEVICE"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
@@ -45,16 +47,72 @@ def tune_process() -> None:
 
 def has_cuda() -> bool:
     """Answers without importing torch on a machine that has no NVIDIA driver."""
-    return any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg")) and device().type == "cuda"
+    return (has_nvidia_driver() or bool(os.environ.get(DEVICE))) and device().type == "cuda"
+
+
+def has_nvidia_driver() -> bool:
+    return any(Path(node).exists() for node in ("/dev/nvidiactl", "/dev/dxg"))
 
 
 @cache
 def device() -> "torch.device":
-    """CUDA when there is one. An empty CUDA_VISIBLE_DEVICES keeps the work on the CPU."""
+    """What VIDCAP_DEVICE demands, or else CUDA when there is one."""
     import torch
 
     torch.set_num_threads(min(torch.get_num_threads(), cores()))
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if (demanded := os.environ.get(DEVICE, "")) not in ("", "cpu", "cuda"):
+        raise VidcapError(f"{DEVICE} must be cpu or cuda, not '{demanded}'.")
+    if demanded == "cuda" and not torch.cuda.is_available():
+        raise VidcapError(f"A GPU was asked for ({DEVICE}=cuda), but there is none to use. {why_no_gpu()}")
+    if demanded == "cpu" or not torch.cuda.is_available():
+        return torch.device("cpu")
+    _check_card()
+    torch.backends.cudnn.allow_tf32 = False  # or convolutions in float32 would keep only 10 bits
+    return torch.device("cuda")
+
+
+def why_no_gpu() -> str:
+    import torch
+
+    if not torch.version.cuda:
+        return f"torch {torch.__version__} was built without CUDA. Install a build with it."
+    if not has_nvidia_driver():
+        return "No NVIDIA device is present. A container needs the NVIDIA runtime, and a pod a node with a GPU."
+    return (
+        f"torch cannot use the NVIDIA device. Check that the driver supports CUDA {torch.version.cuda}, that "
+        "libcuda.so.1 is on the library path, and that CUDA_VISIBLE_DEVICES does not hide the GPU."
+    )
+
+
+def _check_card() -> None:
+    import torch
+
+    major, minor = torch.cuda.get_device_capability()
+    built = [int(match[0]) for name in torch.cuda.get_arch_list() if (match := re.search(r"\d+", name))]
+    if torch.version.cuda and 10 * major + minor < min(built, default=0):
+        raise VidcapError(
+            f"The {torch.cuda.get_device_name()} has compute capability {major}.{minor}, and torch {torch.__version__} "
+            f"needs {min(built) / 10} or more. Install a torch built for an older CUDA, or set {DEVICE}=cpu."
+        )
+
+
+def description(precision: str) -> str:
+    if has_cuda():
+        import torch
+
+        return f"the {torch.cuda.get_device_name()}, in {number_type(precision)}"
+    return f"the CPU, in {number_type(precision)}"
+
+
+@cache
+def announce(precision: str) -> None:
+    """Say once where the work is done. A GPU that is present but unusable would otherwise go unnoticed."""
+    unused = not has_cuda() and Path("/dev/nvidiactl").exists() and os.environ.get(DEVICE) != "cpu"
+    say(f"Computing on {description(precision)}.{f' {why_no_gpu()}' if unused else ''}")
+
+
+def on_device(batch: Mapping[str, "torch.Tensor"]) -> dict[str, "torch.Tensor"]:
+    return {name: tensor.to(device()) for name, tensor in batch.items()}
 
 
 def number_type(precision: str) -> str:
@@ -80,12 +138,12 @@ def compute_type(precision: str) -> "torch.dtype":
     return torch.bfloat16 if number_type(precision) == "bfloat16" else torch.float32
 
 
-def autocast(precision: str, cache_enabled: bool | None = None) -> "torch.autocast":
-    """Mixed precision for training, which is off in float32."""
+def autocast(precision: str) -> "torch.autocast":
+    """Mixed precision for training, which is off in float32. A CUDA graph cannot use casts made before it."""
     import torch
 
     dtype = compute_type(precision)
-    return torch.autocast(device().type, dtype, enabled=dtype != torch.float32, cache_enabled=cache_enabled)
+    return torch.autocast(device().type, dtype, enabled=dtype != torch.float32, cache_enabled=device().type != "cuda")
 
 
 class BatchSize:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from vidcap import hardware
 from vidcap.data.video import Clip
 from vidcap.errors import ClipError, TransientError, VidcapError
 from vidcap.features import format1
@@ -59,6 +60,7 @@ class ClipCache:
 
     def _compute(self, group: Extractors, pending: list[str], clips: Mapping[str, Clip]) -> dict[str, ClipError]:
         failed, hashes = {}, Memo(self._state / HASHES)
+        hardware.announce(next(iter(group.values())).precision)
         with reporting(" + ".join(group), len(pending), "clip") as progress:
             for index, outcome in run_pass(group, [clips[clip] for clip in pending]):
                 clip = clips[pending[index]]

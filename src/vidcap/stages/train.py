@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, Protocol
 
+from vidcap import hardware
 from vidcap.models.data import TrainingJob, TrainingLog
 from vidcap.models.vocabulary import Vocabulary
 from vidcap.stages.corpus import read_training_data
@@ -25,5 +26,6 @@ def run(layout: Layout, out: Path, name: str, design: Trainable, **settings: Any
     job = TrainingJob(
         name=name, train=train, val=val, vocabulary=vocabulary, fingerprint=fingerprint, state=layout.state, **settings
     )
+    hardware.announce(job.precision)
     with publishing(out, "network") as draft:
         TRAINING_LOG.write(draft, design.fit(job, draft))

@@ -28,7 +28,7 @@ class Prompt:
     """What comes before a caption, with places for a clip's visual tokens."""
 
     ids: Tensor
-    visual: Tensor  # true at those places
+    visual: Tensor  # those places
     positions: Tensor  # (tokens), or (axes, tokens) for a model that counts rows and columns of pictures
     lead: str  # what a reply begins with, such as a space
     stop: int  # the token that ends a reply
@@ -36,8 +36,7 @@ class Prompt:
     def fill(self, embed: Callable[[Tensor], Tensor], tokens: Tensor) -> Tensor:
         """(clips, visual tokens, size) -> (clips, tokens, size)"""
         embedded = embed(self.ids).repeat(len(tokens), 1, 1)
-        embedded[:, self.visual] = tokens.to(embedded)
-        return embedded
+        return embedded.index_copy_(1, self.visual, tokens.to(embedded))
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class VisionLanguageModel:
         )
         return Prompt(
             ids,
-            ids == self.model.config.image_token_id,
+            (ids == self.model.config.image_token_id).nonzero()[:, 0],
             positions,
             lead.removeprefix(asked) if lead.startswith(asked) else "",
             next(stops, tokenizer.eos_token_id),

@@ -29,5 +29,8 @@ class Frames(NetworkFeature):
         return partial(sample_together, samplings=samplings)
 
     def batch_size(self, backbone: "Backbone", device: str) -> int:
-        # On a CPU, padding a lone clip's batch costs time, and 4 frames run about as fast as 8.
-        return min(IMAGES_AT_ONCE[device], max(self.frames, 4)) if device == "cpu" else IMAGES_AT_ONCE[device]
+        """Small, because a lone clip's batch is padded.
+
+        On a CPU 4 frames run about as fast as 8. A GPU gets through batches of 32 faster than the workers decode.
+        """
+        return min(IMAGES_AT_ONCE[device], max(self.frames, 4)) if device == "cpu" else 32

@@ -1,7 +1,8 @@
 """Dense trajectories as a bag of features. A CPU tracks them in the workers, and a GPU from the workers' frames."""
 
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -74,16 +75,9 @@ class Trajectories(Feature):
     def over_frames(self, tasks: list[tuple[Work[T], Clip]]) -> Iterator[T | ClipError]:
         """Run each piece of work on its clip's frames, scaled down to the working size."""
         fit = Fit(scale=self.short_side, shrink_only=True)
-        if not hardware.has_cuda():
-            yield from clip_results([(partial(_on_cpu, fit, work), clip) for work, clip in tasks], hardware.cores())
-            return
-        decode = partial(chunks, partial(_every_frame, fit))
-        decoded = clip_streams([(decode, clip) for _, clip in tasks], tasks_ahead=1, items_ahead=_CHUNKS_AHEAD)
-        for (work, _), parts in zip(tasks, decoded, strict=True):
-            try:
-                yield work((frame for _, chunk in parts for frame in chunk), device="cuda")
-            except ClipError as error:
-                yield error
+        if hardware.has_cuda():
+            return _on_gpu(fit, tasks)
+        return clip_results([(partial(_on_cpu, fit, work), clip) for work, clip in tasks], hardware.cores())
 
     def warm_up(self, own: Extractor[Self]) -> None:
         """numba keeps what it compiles on disk, so one worker's effort serves them all."""
@@ -157,6 +151,30 @@ class Trajectories(Feature):
 
 def _on_cpu(fit: Fit, work: Work[T], clip: Clip) -> T:
     return work(read_frames(clip, fit), device="cpu")
+
+
+def _on_gpu(fit: Fit, tasks: list[tuple[Work[T], Clip]]) -> Iterator[T | ClipError]:
+    """When memory runs out, decoding starts again at that clip, with smaller batches."""
+    from vidcap.features.trajectories.backend import GPU_FRAMES
+
+    decode = partial(chunks, partial(_every_frame, fit))
+    decoded: Generator[Iterable[Any], None, None] | None = None
+
+    def track(at: int, frames_at_once: int) -> T | ClipError:
+        nonlocal decoded
+        decoded = decoded or clip_streams([(decode, clip) for _, clip in tasks[at:]], 1, _CHUNKS_AHEAD)
+        try:
+            return tasks[at][0]((frame for _, chunk in next(decoded) for frame in chunk), device="cuda")
+        except ClipError as error:
+            return error
+        except BaseException:
+            decoded.close()
+            decoded = None
+            raise
+
+    for at in range(len(tasks)):
+        yield GPU_FRAMES.run(partial(track, at))
+    deque(decoded or (), 0)  # so that the last worker ends its task, and is kept
 
 
 def _every_frame(fit: Fit, clip: Clip) -> Iterator[tuple[int, np.ndarray]]:

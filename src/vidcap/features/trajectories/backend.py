@@ -1,17 +1,15 @@
 """What differs between devices: the array library and the per-pixel kernels."""
 
-import os
-import shutil
-import sysconfig
 from dataclasses import dataclass
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
+from vidcap.hardware import BatchSize
+
 from .spec import Array
+
+GPU_FRAMES = BatchSize(128)
 
 
 class Kernels(Protocol):
@@ -79,7 +77,6 @@ class Backend:
         return values if self.xp is np else values.cpu().numpy()
 
 
-@cache
 def get_backend(device: str) -> Backend:
     """`cpu`, `cuda` or `cuda:N`.
 
@@ -95,19 +92,13 @@ def get_backend(device: str) -> Backend:
 
     import torch
 
+    from .proof import best_kernels
     from .torch_kernels import TorchKernels
 
-    form = TorchKernels
-    if device == "cpu:triton" or (on_gpu and _triton_usable()):
+    if on_gpu:
+        return Backend(torch, device, best_kernels(device)[0], GPU_FRAMES.size)
+    if device == "cpu:triton":
         from .triton_kernels import TritonKernels
 
-        form = TritonKernels
-    place = device if on_gpu else "cpu"
-    return Backend(torch, place, form(place), batch_frames=128 if on_gpu else 4)
-
-
-def _triton_usable() -> bool:
-    # Triton builds its launchers with a C compiler, against Python's headers.
-    compiler = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
-    headers = Path(sysconfig.get_path("include"), "Python.h").exists()
-    return bool(compiler and headers and find_spec("triton")) and os.environ.get("VIDCAP_TRITON") != "0"
+        return Backend(torch, "cpu", TritonKernels("cpu"), batch_frames=4)
+    return Backend(torch, "cpu", TorchKernels("cpu"), batch_frames=4)

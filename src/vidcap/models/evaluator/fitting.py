@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from vidcap import hardware
+from vidcap.models.cuda_graphs import Batch
 from vidcap.models.data import Split, TrainingJob, TrainingLog
 from vidcap.models.evaluator import WEIGHTS, Evaluator
 from vidcap.models.evaluator.network import EvaluatorNetwork
-from vidcap.models.training.cuda_graphs import Batch
 from vidcap.models.training.examples import prepare
 from vidcap.models.training.trainer import Padded, Task, train_and_save
 from vidcap.software import code_hash

@@ -6,9 +6,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from vidcap import hardware
+from vidcap.models.cuda_graphs import Batch, rounded_up
 from vidcap.models.data import Split
 from vidcap.models.inputs import Inputs, select
-from vidcap.models.training.cuda_graphs import Batch, rounded_up
 from vidcap.models.vocabulary import END
 
 

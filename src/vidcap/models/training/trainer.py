@@ -15,8 +15,8 @@ from torch import Tensor, nn
 
 from vidcap import hardware
 from vidcap.errors import VidcapError
+from vidcap.models.cuda_graphs import Batch, Graphs
 from vidcap.models.data import TrainingJob, TrainingLog
-from vidcap.models.training import cuda_graphs
 from vidcap.models.training.checkpoint import (
     load_groups,
     optimizer_groups,
@@ -24,7 +24,6 @@ from vidcap.models.training.checkpoint import (
     save_groups,
     save_network,
 )
-from vidcap.models.training.cuda_graphs import Batch
 from vidcap.progress import reporting, say
 from vidcap.settings.schema import to_plain
 from vidcap.settings.sections import Training
@@ -117,7 +116,7 @@ class Trainer:
         self.optimizer = _optimizer(self.parameters, settings)
         self.autocast = partial(hardware.autocast, precision)
         self.part = hardware.BatchSize(settings.batch)
-        self._graphs = cuda_graphs.Graphs() if task.padded and cuda_graphs.wanted() else None
+        self._graphs = Graphs()
 
     def epoch(self, seed: int, number: int) -> float:
         """One pass over the examples. Its randomness depends only on the seed and its number."""
@@ -144,8 +143,8 @@ class Trainer:
     def step(self, batch: np.ndarray, size: int) -> list[Tensor]:
         """The batch's loss and gradients, added up over parts if memory is short, so that they stay the same."""
         if size < len(batch):
-            self._graphs = None  # and with them, their memory
-        if self._graphs and self.task.padded:
+            self._graphs.stop()  # which frees their memory
+        if self._graphs.active and self.task.padded:
             return self._graphs.run(self.padded_step, self.task.padded.batch(batch))
         sums: list[Tensor] = []
         for start in range(0, len(batch), size):
@@ -157,7 +156,7 @@ class Trainer:
 
     def padded_step(self, batch: Batch) -> list[Tensor]:
         assert self.task.padded
-        with self.autocast(cache_enabled=False):  # a graph cannot use casts that were made before it
+        with self.autocast():
             loss = self.task.padded.loss(batch)
         return self._with_gradients(loss)
 

@@ -12,13 +12,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from vidcap import hardware
+from vidcap.models.cuda_graphs import Batch
 from vidcap.models.data import Split, TrainingJob, TrainingLog
 from vidcap.models.generators.lstm import SPELLING, TUNED, WEIGHTS, Lstm
 from vidcap.models.generators.lstm.network import LstmNetwork
 from vidcap.models.generators.lstm.self_critical import self_critical_task, tuning_settings
 from vidcap.models.generators.lstm.spelling import Spelling
 from vidcap.models.generators.lstm.word_match import WordMatch, lexicon
-from vidcap.models.training.cuda_graphs import Batch
 from vidcap.models.training.examples import Examples, prepare
 from vidcap.models.training.trainer import Padded, Task, train_and_save
 from vidcap.settings.sections import Training

@@ -84,7 +84,7 @@ def sample(
 
 def shared_draws(count: int, seed: int) -> Callable[[Tensor, Tensor], Tensor]:
     """Gumbel-max draws with the same noise for every clip, so that a clip's samples do not depend on its batch."""
-    random = torch.Generator().manual_seed(seed)
+    random = torch.Generator().manual_seed(seed)  # on the host, so that every device gets the same samples
 
     def draw(logits: Tensor, samples: Tensor) -> Tensor:
         uniform = torch.rand(count, logits.shape[1], generator=random).clamp_(min=1e-20).to(logits.device)

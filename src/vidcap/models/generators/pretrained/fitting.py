@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from vidcap import hardware
 from vidcap.errors import VidcapError
+from vidcap.models.cuda_graphs import Batch, Graphs
 from vidcap.models.data import Split, TrainingJob, TrainingLog
 from vidcap.models.generators.pretrained import ADAPTER, Pretrained, adapter
 from vidcap.models.generators.pretrained.network import LanguageModel, TokenIds
@@ -57,7 +58,7 @@ class Tuner:
         self._adapted = adapter.attach(self._model.decoder, design.rank)
         self._parameters = {name: each for name, each in self._adapted.named_parameters() if each.requires_grad}
         self._optimizer = torch.optim.AdamW(self._parameters.values(), design.rate, weight_decay=0.01, fused=True)
-        self._part = hardware.BatchSize(design.batch)
+        self._part, self._graphs = hardware.BatchSize(design.batch), Graphs()
         self._step, self._longest = 0, 0
         self._losses: list[float] = []  # since the last point of the curves
         self._curves: dict[str, list[float]] = {"train_loss": [], "val_loss": []}
@@ -106,29 +107,43 @@ class Tuner:
 
     def _backward(self, examples: Sequence[Example], size: int) -> float:
         """The mean loss of a token. Gradients are added up over parts of at most `size` clips."""
-        self._optimizer.zero_grad()
-        tokens, total = sum(len(caption) + 1 for _, captions in examples for caption in captions), 0.0
+        if size < self._design.batch:
+            self._graphs.stop()  # which frees their memory
+        tokens = sum(len(caption) + 1 for _, captions in examples for caption in captions)
         length = len(self._model.prompt.ids) + tokens // len(examples)
         size = min(size, max(1, _TOKENS_AT_ONCE[hardware.device().type] // length))
+        sizes = [parameter.numel() for parameter in self._parameters.values()]
+        total = torch.zeros(1 + sum(sizes), device=hardware.device())
         for start in range(0, len(examples), size):
-            loss = -self._log_probs(examples[start : start + size]).sum() / tokens
-            loss.backward()
-            total += loss.item()
-        return total
+            views, captions = zip(*examples[start : start + size], strict=True)
+            batch = self._model.with_captions(views, captions, padded=self._graphs.active)
+            total += self._graphs.run(self._loss_and_gradients, batch | {"count": torch.tensor(tokens)})[0]
+        loss, *gradients = total.split([1, *sizes])
+        for parameter, gradient in zip(self._parameters.values(), gradients, strict=True):
+            parameter.grad = gradient.view_as(parameter)
+        return loss.item()
+
+    def _loss_and_gradients(self, batch: Batch) -> list[Tensor]:
+        """End to end in one tensor, since the adapter has hundreds of small ones."""
+        loss = -self._log_probs(batch).sum() / batch["count"]
+        gradients = torch.autograd.grad(loss, list(self._parameters.values()), materialize_grads=True)
+        return [torch.cat([each.flatten() for each in (loss.detach(), *gradients)])]
 
     @torch.no_grad()
     def _add_point(self) -> None:
         val, random = self._job.val, np.random.default_rng(0)
         clips = range(0, len(val.clips), -(-len(val.clips) // _CURVE_CLIPS))
-        log_probs = [self._log_probs([self._example(val, clip, _CURVE_TOKENS, random)]) for clip in clips]
+        examples = (self._example(val, clip, _CURVE_TOKENS, random) for clip in clips)
+        batches = (self._model.with_captions([view], [captions]) for view, captions in examples)
+        log_probs = [self._log_probs(hardware.on_device(batch)) for batch in batches]
         self._curves["val_loss"].append(-torch.cat(log_probs).mean().item())
         self._curves["train_loss"].append(float(np.mean(self._losses)))
         self._losses = []
 
-    def _log_probs(self, examples: Sequence[Example]) -> Tensor:
+    def _log_probs(self, batch: Batch) -> Tensor:
         # peft would cast the adapter's inputs to float32, and autocast would only cast them back.
         with hardware.autocast(self._job.precision), disable_input_dtype_casting(self._adapted):
-            return self._model.log_probs(*zip(*examples, strict=True))
+            return self._model.log_probs(batch)
 
     def _example(self, split: Split, clip: int, budget: int, random: np.random.Generator) -> Example:
         captions = self._model.encode(

@@ -32,19 +32,25 @@ class Forest:
             nodes.append(self.child(nodes[-1], token))
         return nodes
 
+    def pad(self, count: int) -> None:
+        """Add nodes that nothing follows."""
+        self.tokens += [0] * count
+        self.depths += [1] * count
+        self._parents += [0] * count
+
     def path(self, node: int) -> list[int]:
         """The tokens from its root to this node."""
-        return [self.tokens[each] for each in self._lineage(node)[1:]]
+        tokens = []
+        while node >= self.roots:
+            tokens.append(self.tokens[node])
+            node = self._parents[node]
+        return tokens[::-1]
 
     def visible(self, nodes: Sequence[int]) -> np.ndarray:
         """(nodes, all nodes): each attends to itself and its ancestors."""
-        table = np.zeros((len(nodes), len(self)), bool)
-        for row, node in zip(table, nodes, strict=True):
-            row[self._lineage(node)] = True
+        table, parents = np.zeros((len(nodes), len(self)), bool), np.array(self._parents)
+        rows, ancestors = np.arange(len(nodes)), np.array(nodes, int)
+        for _ in range(1 + max((self.depths[node] for node in nodes), default=0)):
+            table[rows, ancestors] = True
+            ancestors = parents[ancestors]
         return table
-
-    def _lineage(self, node: int) -> list[int]:
-        nodes = [node]
-        while nodes[-1] >= self.roots:
-            nodes.append(self._parents[nodes[-1]])
-        return nodes[::-1]

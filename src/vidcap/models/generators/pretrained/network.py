@@ -1,6 +1,7 @@
 """The language model of a vision-language model, run over trees of captions behind prompts.
 
-All go into one sequence: the prompts, and then the trees' tokens. The attention mask keeps them apart.
+A forest goes into one sequence: the prompts, and then the trees' tokens. The attention mask keeps them apart.
+Batches are made on the host, and the work on them depends only on their shapes, so a CUDA graph can replay it.
 """
 
 import copy
@@ -11,15 +12,23 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import DynamicCache
+from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers import Cache
 
 from vidcap.features.backbones.vision_language import Prompt, VisionLanguageModel
 from vidcap.features.extractor import Extractors
 from vidcap.features.kinds.tokens import Tokens
+from vidcap.models.cuda_graphs import Batch, power_of_two
 from vidcap.models.generators.pretrained import Pretrained
 from vidcap.models.generators.pretrained.forest import Forest
 
 TokenIds = Sequence[int]
+Views = Sequence[np.ndarray]  # visual tokens, in parts that fill one prompt each
+
+# Not cuDNN's, which is compiled anew for each length of sequence.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_NODES_STEP = 64  # a padded forest has a multiple of this many nodes
 
 
 class LanguageModel:
@@ -27,7 +36,7 @@ class LanguageModel:
         self.prompt, self._tokenizer = prompt, source.processor.tokenizer
         self.decoder = _with_same_weights(source.model.get_decoder())  # an adapter changes only this copy
         self._embed, self._head = source.model.get_input_embeddings(), source.model.get_output_embeddings()
-        self.device, self._visual_tokens = prompt.ids.device, int(prompt.visual.sum())
+        self.device = prompt.ids.device
         self.stops = {prompt.stop, self._tokenizer.eos_token_id}
         unsayable = {*source.special_tokens(), *range(len(self._tokenizer), self._head.out_features)} - self.stops
         self.unsayable = torch.tensor(sorted(unsayable), dtype=torch.long, device=self.device)
@@ -46,58 +55,66 @@ class LanguageModel:
         """On one line, as the training captions are. A blank line would end a subtitle's cue."""
         return " ".join(self._tokenizer.decode(tokens, clean_up_tokenization_spaces=False).split())
 
-    def views(self, rows: np.ndarray) -> list[np.ndarray]:
-        """A clip's visual tokens, in the parts that fill one prompt each."""
-        return np.split(rows, len(rows) // self._visual_tokens)
+    def views(self, rows: np.ndarray) -> Views:
+        return np.split(rows, len(rows) // len(self.prompt.visual))
 
-    def log_probs(self, views: Sequence[np.ndarray], captions: Sequence[Sequence[TokenIds]]) -> Tensor:
-        """The log-probability of every token of each view's captions, and of their ends, one after another."""
+    def with_nodes(self, forests: Sequence[Forest], first: int) -> Batch:
+        """A row for each of these equally long forests, of its nodes from `first` on."""
+        visible = np.stack([forest.visible(range(first, len(forest))) for forest in forests])
+        roots, others = np.split(visible, [forests[0].roots], axis=2)
+        return {
+            "tokens": torch.tensor([forest.tokens[first:] for forest in forests], dtype=torch.long),
+            "depths": torch.tensor([forest.depths[first:] for forest in forests], dtype=torch.long),
+            "visible": torch.from_numpy(np.concatenate([roots.repeat(len(self.prompt.ids), axis=2), others], axis=2)),
+        }
+
+    def with_prompts(self, clips: Sequence[Views], forests: Sequence[Forest]) -> Batch:
+        return self.with_nodes(forests, forests[0].roots) | {"views": torch.from_numpy(np.array(clips))}
+
+    def with_captions(self, views: Views, captions: Sequence[Sequence[TokenIds]], padded: bool = False) -> Batch:
+        """One row that holds each view's captions. If `padded`, it has one of a few shapes."""
         forest = Forest(len(views))
         nodes = [node for root, own in enumerate(captions) for tokens in own for node in forest.add(root, tokens)]
         targets = [token for tokens in chain(*captions) for token in (*tokens, self.prompt.stop)]
-        return self._head(self._read(views, forest)).log_softmax(dim=1, dtype=torch.float32)[nodes, targets]
+        forest.pad(-len(forest) % _NODES_STEP if padded else 0)
+        spare = power_of_two(max(len(nodes), len(forest))) - len(nodes) if padded else 0
+        wanted = {"nodes": nodes, "targets": targets, "real": [True] * len(nodes)}
+        return self.with_prompts([views], [forest]) | {
+            name: F.pad(torch.tensor(values), (0, spare)) for name, values in wanted.items()
+        }
 
-    def start(self, views: Sequence[np.ndarray]) -> tuple[Tensor, DynamicCache]:
-        """The logits that follow each view's prompt, and the cache for `step`."""
-        cache = DynamicCache()
-        return self._head(self._read(views, Forest(len(views)), cache)).float(), cache
+    def log_probs(self, batch: Batch) -> Tensor:
+        """The log-probability of each token of the captions, and of their ends, one after another. Padding gets 0."""
+        log_probs = self.logits(batch)[0].log_softmax(dim=1, dtype=torch.float32)
+        return log_probs[batch["nodes"], batch["targets"]].where(batch["real"], 0)
 
-    def step(self, forest: Forest, nodes: Sequence[int], cache: DynamicCache) -> Tensor:
-        """The logits that follow the forest's newest nodes. The cache holds all the others."""
-        return self._head(self._run(*self._inputs(forest, nodes), cache)).float()
-
-    def _read(self, views: Sequence[np.ndarray], forest: Forest, cache: DynamicCache | None = None) -> Tensor:
-        """(nodes, size): the state after each node. A root's is that after its prompt."""
-        embedded, positions, visible = self._inputs(forest, range(forest.roots, len(forest)))
-        length = len(self.prompt.ids)
-        prompts = self.prompt.fill(self._embed, torch.from_numpy(np.stack(views))).flatten(0, 1)
-        within = np.kron(np.eye(forest.roots, dtype=bool), np.tri(length, dtype=bool))
+    def logits(self, batch: Batch, cache: Cache | None = None) -> Tensor:
+        """(rows, nodes, words): what follows each node. With prompts, the roots come first."""
+        embedded, visible = self._embed(batch["tokens"]), batch["visible"]
+        positions = self.prompt.positions[..., None, -1:] + batch["depths"]
+        if "views" not in batch:
+            return self._head(self._run(embedded, positions, visible, cache))
+        (rows, roots), length = batch["views"].shape[:2], len(self.prompt.ids)
+        prompts = self.prompt.fill(self._embed, batch["views"].flatten(0, 1)).view(rows, roots * length, -1)
+        within = torch.block_diag(*[visible.new_ones(length, length).tril()] * roots)
         states = self._run(
-            torch.cat([prompts, embedded]),
-            torch.cat([*[self.prompt.positions] * forest.roots, positions], dim=-1),
-            np.vstack([np.pad(within, ((0, 0), (0, len(embedded)))), visible]),
+            torch.cat([prompts, embedded], dim=1),
+            torch.cat([self.prompt.positions[..., None, :].tile(rows, roots), positions], dim=-1),
+            torch.cat([F.pad(within, (0, embedded.shape[1])).expand(rows, -1, -1), visible], dim=1),
             cache,
         )
-        return torch.cat([states[length - 1 : len(prompts) : length], states[len(prompts) :]])
+        return self._head(torch.cat([states[:, length - 1 : len(within) : length], states[:, len(within) :]], dim=1))
 
-    def _inputs(self, forest: Forest, nodes: Sequence[int]) -> tuple[Tensor, Tensor, np.ndarray]:
-        """These nodes' embeddings, their positions, which go on from the prompt's last, and what they attend to."""
-        numbers = [[values[node] for node in nodes] for values in (forest.tokens, forest.depths)]
-        tokens, depths = torch.tensor(numbers, dtype=torch.long, device=self.device)
-        roots, others = np.hsplit(forest.visible(nodes), [forest.roots])
-        visible = np.hstack([roots.repeat(len(self.prompt.ids), axis=1), others])
-        return self._embed(tokens), self.prompt.positions[..., -1:] + depths, visible
-
-    def _run(self, embedded: Tensor, positions: Tensor, visible: np.ndarray, cache: DynamicCache | None) -> Tensor:
-        mask = embedded.new_zeros(visible.shape).masked_fill_(torch.from_numpy(~visible).to(self.device), -torch.inf)
-        output = self.decoder(
-            inputs_embeds=embedded[None],
-            attention_mask=mask[None, None],
-            position_ids=positions[..., None, :],
-            cache=cache,
-            use_cache=cache is not None,
-        )
-        return output.last_hidden_state[0]
+    def _run(self, embedded: Tensor, positions: Tensor, visible: Tensor, cache: Cache | None) -> Tensor:
+        with sdpa_kernel(_ATTENTION):
+            output = self.decoder(
+                inputs_embeds=embedded,
+                attention_mask=embedded.new_zeros(visible.shape).masked_fill_(~visible, -torch.inf)[:, None],
+                position_ids=positions,
+                cache=cache,
+                use_cache=cache is not None,
+            )
+        return output.last_hidden_state
 
 
 def source_of(design: Pretrained, extractors: Extractors) -> tuple[Tokens, VisionLanguageModel]:

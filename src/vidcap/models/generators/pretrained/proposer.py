@@ -1,7 +1,4 @@
-"""A pretrained generator's captions, and its opinion of other generators' captions.
-
-Each clip is run by itself, so that no rounding makes its caption depend on the clips that came with it.
-"""
+"""A pretrained generator's captions, and its opinion of other generators' captions."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,12 +10,13 @@ import torch
 
 from vidcap.data.text import sentences, words
 from vidcap.features.extractor import Extractors
+from vidcap.models.cuda_graphs import Graphs
 from vidcap.models.data import Clips
 from vidcap.models.generators.base import Proposal
 from vidcap.models.generators.pretrained import ADAPTER, Pretrained
 from vidcap.models.generators.pretrained.adapter import merge
 from vidcap.models.generators.pretrained.network import LanguageModel
-from vidcap.models.generators.pretrained.search import Found, search
+from vidcap.models.generators.pretrained.search import Found, Search
 from vidcap.models.training.checkpoint import load_groups
 from vidcap.settings.sections import Pool
 
@@ -35,15 +33,13 @@ class Tuned:
         self._design, self._model = design, LanguageModel.of(design, extractors)
         groups, note = load_groups(folder / ADAPTER)
         merge(self._model.decoder, groups["adapter"])
-        self._limit: int = note["max_tokens"]
+        self._search, self._graphs = Search(self._model, note["max_tokens"], design.temperature), Graphs()
 
     def propose(self, clips: Clips, pool: Pool, seed: int) -> list[Proposal]:
         """It has its own number of samples, since each costs far more than an LSTM's."""
-        proposals, samples = [], self._design.samples if pool.samples else 0
-        for views in map(self._model.views, clips.features[self._design.tokens[0]]):
-            found = search(self._model, views, self._limit, -(-samples // len(views)), self._design.temperature, seed)
-            proposals.append(self._proposal(found, len(views) // 2))
-        return proposals
+        views = list(map(self._model.views, clips.features[self._design.tokens[0]]))
+        count, samples = len(views[0]), self._design.samples if pool.samples else 0
+        return [self._proposal(found, count // 2) for found in self._search.run(views, -(-samples // count), seed)]
 
     def _proposal(self, found: list[Found], middle: int) -> Proposal:
         greedy, votes = next(each for each in found if each.greedy and each.view == middle), Counter[str]()
@@ -58,7 +54,9 @@ class Tuned:
         """A caption's likelihood is its mean over the views, since it may tell of only one of them."""
         encoded, views = self._model.encode(captions), self._model.views(clip.features[self._design.tokens[0]][0])
         lengths = [len(tokens) + 1 for tokens in encoded]
-        parts = self._model.log_probs(views, [encoded] * len(views)).view(len(views), -1).cpu().split(lengths, dim=1)
+        batch = self._model.with_captions(views, [encoded] * len(views), padded=self._graphs.active)
+        (log_probs,) = self._graphs.run(lambda batch: [self._model.log_probs(batch)], batch)
+        parts = log_probs.cpu()[batch["real"]].view(len(views), -1).split(lengths, dim=1)
         return (np.array([part.sum(dim=1).logsumexp(dim=0).item() for part in parts]) - np.log(len(views))) / lengths
 
 
@@ -68,17 +66,16 @@ class Untuned:
     categories: Sequence[str] = ()
 
     def __init__(self, design: Pretrained, extractors: Extractors) -> None:
-        self._feature, self._model = design.tokens[0], LanguageModel.of(design, extractors)
+        model = LanguageModel.of(design, extractors)
+        self._feature, self._model = design.tokens[0], model
+        self._search = Search(model, _UNTUNED_TOKENS, is_done=lambda tokens: len(sentences(model.decode(tokens))) > 1)
 
     def propose(self, clips: Clips, pool: Pool, seed: int) -> list[Proposal]:
-        return [Proposal(text, Counter([text])) for text in map(self._caption, clips.features[self._feature])]
+        middles = [[views[len(views) // 2]] for views in map(self._model.views, clips.features[self._feature])]
+        texts = [self._sentence(found) for (found,) in self._search.run(middles)]
+        return [Proposal(text, Counter([text])) for text in texts]
 
-    def _caption(self, rows: np.ndarray) -> str:
-        def is_done(tokens: list[int]) -> bool:
-            return len(sentences(self._model.decode(tokens))) > 1
-
-        views = self._model.views(rows)
-        (found,) = search(self._model, [views[len(views) // 2]], _UNTUNED_TOKENS, is_done=is_done)
+    def _sentence(self, found: Found) -> str:
         text = _text_of(found, self._model)
         return text[:1].upper() + text[1:] + ("" if _ENDED.search(text) else ".")
 

@@ -1,16 +1,21 @@
-"""The likeliest caption and the samples of each view of one clip, grown together."""
+"""The likeliest caption and the samples of each view of a clip, grown together."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
+from vidcap import hardware
+from vidcap.models.cuda_graphs import power_of_two
 from vidcap.models.generators.pretrained.forest import Forest
-from vidcap.models.generators.pretrained.network import LanguageModel
+from vidcap.models.generators.pretrained.network import LanguageModel, Views
+from vidcap.models.generators.pretrained.stepping import Stepper
 
 _TOP = 40  # a sample's next token is one of this many likeliest
+_NODES_AT_ONCE = {"cpu": 8, "cuda": 2048}  # in a step; with fewer, the time goes to reading the weights
+_MOST_CLIPS = 128
 
 
 @dataclass(frozen=True)
@@ -30,41 +35,80 @@ class Found:
     whole: bool  # false if it reached the limit before it ended
 
 
-@torch.inference_mode()
-def search(
-    model: LanguageModel,
-    views: Sequence[np.ndarray],
-    limit: int,
-    samples: int = 0,
-    temperature: float = 1.0,
-    seed: int = 0,
-    is_done: Callable[[list[int]], bool] = lambda tokens: False,
-) -> list[Found]:
-    """Captions of at most `limit` tokens, with `samples` of each view. `is_done` can end one before the model does.
+class Search:
+    """Finds captions of at most `limit` tokens. `is_done` can end one before the model does."""
+
+    def __init__(
+        self,
+        model: LanguageModel,
+        limit: int,
+        temperature: float = 1.0,
+        is_done: Callable[[list[int]], bool] = lambda tokens: False,
+    ) -> None:
+        self._model, self._limit, self._temperature, self._is_done = model, limit, temperature, is_done
+        self._nodes = hardware.BatchSize(_NODES_AT_ONCE[model.device.type])
+        self._steppers: dict[int, Stepper] = {}  # the one in use, by its rows
+
+    def run(self, clips: Sequence[Views], samples: int = 0, seed: int = 0) -> list[list[Found]]:
+        """For each clip, with `samples` of each view. The clips have equally many views."""
+        found: list[list[Found]] = []
+        while len(found) < len(clips):
+            found += self._nodes.run(partial(self._first_few, clips[len(found) :], samples, seed))
+        return found
+
+    @torch.inference_mode()
+    def _first_few(self, clips: Sequence[Views], samples: int, seed: int, nodes: int) -> list[list[Found]]:
+        widest = len(clips[0]) * (samples + 1)
+        rows = min(max(1, nodes // power_of_two(widest)), _MOST_CLIPS)
+        if rows not in self._steppers:
+            self._steppers = {rows: Stepper(self._model, rows)}
+        growths = [_Growth(len(views), samples, seed) for views in clips[:rows]]
+        logits = self._steppers[rows].start(clips[:rows])
+        logits[..., list(self._model.stops)] = -torch.inf
+        for depth in range(self._limit + 1):
+            scores, options = logits.index_fill_(2, self._model.unsayable, -torch.inf).topk(min(_TOP, logits.shape[2]))
+            cumulative = (scores / self._temperature).softmax(dim=2).cumsum(dim=2).cpu().numpy()
+            for growth, bounds, tokens in zip(growths, cumulative, options.cpu().numpy(), strict=True):
+                if growth.live:
+                    growth.advance(bounds, tokens, self._ends, last=depth == self._limit)
+            if not any(growth.live for growth in growths):
+                break
+            width = widest if rows > 1 else len(growths[0].live)  # a clip that is always alone needs no padding
+            for growth in growths:
+                growth.forest.pad(width - len(growth.live))
+            logits = self._steppers[rows].step([growth.forest for growth in growths], width)
+        return [growth.found for growth in growths]
+
+    def _ends(self, tokens: list[int]) -> bool:
+        return tokens[-1] in self._model.stops or self._is_done(tokens)
+
+
+class _Growth:
+    """One clip's captions so far.
 
     A branch's samples are spread evenly over the distribution of its next token (systematic sampling), so they
     stand for it better than independent ones would.
     """
-    forest, found = Forest(len(views)), []
-    live = [Branch(view, view, samples, True) for view in range(len(views))]
-    offsets = np.random.default_rng(seed)
-    logits, cache = model.start(views)
-    logits[:, list(model.stops)] = -torch.inf
-    for depth in range(limit + 1):
-        scores, options = logits.index_fill_(1, model.unsayable, -torch.inf).topk(min(_TOP, logits.shape[1]))
-        cumulative = (scores / temperature).softmax(dim=1).cumsum(dim=1).cpu().numpy()
-        growing = []
-        for branch, bounds, tokens in zip(live, cumulative, options.tolist(), strict=True):
-            points = (np.arange(branch.samples) + offsets.random()) / max(branch.samples, 1) * bounds[-1]
-            counts = Counter({0: 0} if branch.greedy else {})
-            counts.update(np.searchsorted(bounds, points).tolist())
-            for rank, count in counts.items():
-                greedy, path = branch.greedy and rank == 0, forest.path(branch.node)
-                if (whole := tokens[rank] in model.stops or is_done([*path, tokens[rank]])) or depth == limit:
-                    found.append(Found(branch.view, path, count, greedy, whole))
-                else:
-                    growing.append(Branch(branch.view, forest.child(branch.node, tokens[rank]), count, greedy))
-        if not (live := growing):
-            break
-        logits = model.step(forest, [branch.node for branch in live], cache)
-    return found
+
+    def __init__(self, views: int, samples: int, seed: int) -> None:
+        self.forest, self._offsets = Forest(views), np.random.default_rng(seed)
+        self.live, self.found = [Branch(view, view, samples, True) for view in range(views)], list[Found]()
+
+    def advance(self, bounds: np.ndarray, options: np.ndarray, ends: Callable[[list[int]], bool], last: bool) -> None:
+        """Each live branch has a row of its likeliest next tokens, and one of their cumulative probabilities."""
+        samples = np.array([branch.samples for branch in self.live])
+        owners = np.repeat(np.arange(len(samples)), samples)
+        turns = np.arange(len(owners)) - (samples.cumsum() - samples)[owners]
+        points = (turns + self._offsets.random(len(samples))[owners]) / samples[owners] * bounds[owners, -1]
+        counts = np.zeros((len(samples), bounds.shape[1]), int)
+        np.add.at(counts, (owners, (bounds[owners] < points[:, None]).sum(axis=1)), 1)
+        taken = counts > 0
+        taken[:, 0] |= [branch.greedy for branch in self.live]
+        parents, self.live, (rows, ranks) = self.live, [], taken.nonzero()
+        for row, rank, token, count in np.stack([rows, ranks, options[rows, ranks], counts[taken]], axis=1).tolist():
+            branch = parents[row]
+            greedy, path = branch.greedy and rank == 0, self.forest.path(branch.node)
+            if (whole := ends([*path, token])) or last:
+                self.found.append(Found(branch.view, path, count, greedy, whole))
+            else:
+                self.live.append(Branch(branch.view, self.forest.child(branch.node, token), count, greedy))

@@ -9,6 +9,7 @@ from vidcap.features.extractor import Extractors
 from vidcap.models.generators.pretrained import Pretrained
 from vidcap.models.generators.pretrained.forest import Forest
 from vidcap.models.generators.pretrained.network import LanguageModel, source_of
+from vidcap.models.generators.pretrained.stepping import Stepper
 
 _CAPTIONS = ("Two dogs run along a beach.", "A red square turns.")
 # The error that is allowed in the logits, as a share of their spread.
@@ -40,8 +41,8 @@ def probe(design: Pretrained, extractors: Extractors) -> tuple[Tensor, Tensor, t
 
     (other, caption), forest = model.encode(_CAPTIONS), Forest(2)
     *_, nodes = forest.add(0, other), forest.add(1, other), forest.add(1, caption)
-    first, cache = model.start([-view, view])
-    ours = torch.cat([first, model.step(forest, range(2, len(forest)), cache)])[nodes]
+    stepper = Stepper(model, rows=1)
+    ours = torch.cat([stepper.start([[-view, view]]), stepper.step([forest], len(forest) - 2)], dim=1)[0, nodes]
 
     inputs = source.inputs(design.prompt, list(frames))
     length, reply = inputs["input_ids"].shape[1], torch.tensor([caption], device=model.device)
