@@ -10,7 +10,18 @@ from pathlib import Path
 from benchmarks.harness import Options, run_measured
 from vidcap.hardware import has_cuda, tune_process
 
-PARTS = ("models", "scoring", "features", "spans", "trajectories", "stages", "interfaces", "pretrained", "scale")
+PARTS = (
+    "models",
+    "scoring",
+    "features",
+    "spans",
+    "trajectories",
+    "stages",
+    "interfaces",
+    "pretrained",
+    "tuning",
+    "scale",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")

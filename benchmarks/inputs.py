@@ -1,11 +1,14 @@
 """Generated inputs, so that the benchmarks need no data set."""
 
 import csv
+import shutil
 from pathlib import Path
 
 import av
 import cv2
 import numpy as np
+
+from benchmarks.harness import Options
 
 CAPTIONS_EACH = 20
 
@@ -27,6 +30,13 @@ def write_video(path: Path, width: int, height: int, frames: int, seed: int) -> 
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
         container.mux(stream.encode())
     return path
+
+
+def short_clips(options: Options, count: int) -> list[Path]:
+    """Small ones are of MSR-VTT's size and length, and large ones in full HD. A few files take turns."""
+    shape, files = ((1920, 1080, 150), 2) if options.large else ((320, 240, 450), 8)
+    paths = [write_video(options.scratch / f"{at}.mp4", *shape, at) for at in range(files)]
+    return [Path(shutil.copy(paths[at % files], options.scratch / f"clip{at}.mp4")) for at in range(count)]
 
 
 def word_numbers(count: int, vocabulary: int, seed: int = 0) -> list[list[int]]:
