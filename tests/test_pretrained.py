@@ -9,9 +9,10 @@ import tiny_models
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import load_file
 from support import invoke_json
 
-from vidcap import hardware
+from vidcap import hardware, replicas
 from vidcap.data.demo import render
 from vidcap.data.text import sentences
 from vidcap.errors import VidcapError
@@ -207,6 +208,18 @@ def test_tuning_resumes_at_the_step_where_it_was_killed(extractors_of, tmp_path,
     assert design.fit(job_of(extractors, tmp_path / "b"), tmp_path / "b") == unbroken
     assert f"resuming after step {steps} of 8" in capsys.readouterr().err
     assert file_hash(tmp_path / "a" / ADAPTER) == file_hash(tmp_path / "b" / ADAPTER)
+
+
+def test_tuning_in_two_processes_gives_what_one_gives(extractors_of, tmp_path, monkeypatch):
+    """Three clips in batches of two, so that every other step leaves one process without a clip."""
+    design, extractors, logs, adapters = replace(DESIGN, epochs=3), extractors_of("llava"), [], []
+    for count in "12":
+        monkeypatch.setenv(replicas.REPLICAS, count)
+        logs.append(design.fit(job_of(extractors, tmp_path / count), tmp_path / count)["curves"])
+        adapters.append(torch.cat([each.flatten() for each in load_file(tmp_path / count / ADAPTER).values()]))
+        monkeypatch.setattr(fitting, "Tuner", None)  # so the second cannot run in this process
+    assert logs[1] == {name: pytest.approx(curve, rel=1e-4) for name, curve in logs[0].items()}
+    assert (adapters[1] - adapters[0]).norm() < 1e-3 * adapters[0].norm()
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-DEVICE = "VIDCAP_DEVICE"
+DEVICE, CORES = "VIDCAP_DEVICE", "VIDCAP_CORES"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
@@ -29,7 +29,7 @@ def cores() -> int:
         allowed, period = quota.read_text().split()
         if allowed != "max":
             count = min(count, max(1, round(int(allowed) / int(period))))
-    return count
+    return min(count, int(os.environ.get(CORES, count)))  # a replica's share
 
 
 @cache
@@ -104,11 +104,15 @@ def description(precision: str) -> str:
     return f"the CPU, in {number_type(precision)}"
 
 
+def gpu_is_unusable() -> bool:
+    """Whether there is a GPU that torch cannot use, though nobody has hidden it."""
+    hidden = os.environ.get(DEVICE) == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return Path("/dev/nvidiactl").exists() and not hidden and not has_cuda()
+
+
 @cache
 def announce(precision: str) -> None:
-    """Say once where the work is done. A GPU that is present but unusable would otherwise go unnoticed."""
-    unused = not has_cuda() and Path("/dev/nvidiactl").exists() and os.environ.get(DEVICE) != "cpu"
-    say(f"Computing on {description(precision)}.{f' {why_no_gpu()}' if unused else ''}")
+    say(f"Computing on {description(precision)}.{f' {why_no_gpu()}' if gpu_is_unusable() else ''}")
 
 
 def on_device(batch: Mapping[str, "torch.Tensor"]) -> dict[str, "torch.Tensor"]:

@@ -1,11 +1,12 @@
 """The per-clip cache: one small file for each pair of an extractor's key and a clip's content hash."""
 
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from vidcap import hardware
+from vidcap import hardware, replicas
 from vidcap.data.video import Clip
 from vidcap.errors import ClipError, TransientError, VidcapError
 from vidcap.features import format1
@@ -60,9 +61,10 @@ class ClipCache:
 
     def _compute(self, group: Extractors, pending: list[str], clips: Mapping[str, Clip]) -> dict[str, ClipError]:
         failed, hashes = {}, Memo(self._state / HASHES)
+        waiting = [clips[clip] for clip in pending]
         hardware.announce(next(iter(group.values())).precision)
         with reporting(" + ".join(group), len(pending), "clip") as progress:
-            for index, outcome in run_pass(group, [clips[clip] for clip in pending]):
+            for index, outcome in replicas.divided(partial(run_pass, group), waiting, lambda clip: clip.path):
                 clip = clips[pending[index]]
                 if (
                     not isinstance(outcome, TransientError)

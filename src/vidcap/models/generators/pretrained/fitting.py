@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -20,6 +20,7 @@ from vidcap.models.data import Split, TrainingJob, TrainingLog
 from vidcap.models.generators.pretrained import ADAPTER, Pretrained, adapter
 from vidcap.models.generators.pretrained.network import LanguageModel, TokenIds
 from vidcap.models.training.checkpoint import load_groups, optimizer_groups, restore_optimizer, save_groups
+from vidcap.models.training.data_parallel import Rank, in_parallel
 from vidcap.progress import reporting, say
 from vidcap.settings.schema import to_plain
 from vidcap.software import code_hash
@@ -44,56 +45,77 @@ def fit(design: Pretrained, job: TrainingJob, folder: Path) -> TrainingLog:
     if checkpoint.exists() and "adapter" in load_groups(checkpoint)[0]:
         say(f"{job.name}: already trained.")
     else:
-        Tuner(design, job, checkpoint).run()
+        _tune(design, job, checkpoint)
     groups, note = load_groups(checkpoint)
     save_groups(folder / ADAPTER, groups, {"max_tokens": note["max_tokens"]})
     return {"curves": note["curves"], "results": {"steps": note["step"]}}
 
 
+def _tune(design: Pretrained, job: TrainingJob, checkpoint: Path) -> None:
+    steps, done = len(_batches(design, job)), load_groups(checkpoint)[1]["step"] if checkpoint.exists() else 0
+    if done:
+        say(f"{job.name}: resuming after step {done:,} of {steps:,}.")
+    with reporting(job.name, steps - done, "step") as progress:
+        for losses in in_parallel(partial(_steps, design, job, checkpoint), most=design.batch):
+            progress.note = f"validation loss {losses[-1]:.3f}" if losses else ""
+            progress.update()
+    loss = load_groups(checkpoint)[1]["curves"]["val_loss"][-1]
+    say(f"{job.name}: tuned for {steps:,} steps, to validation loss {loss:.3f}.")
+
+
+def _batches(design: Pretrained, job: TrainingJob) -> list[np.ndarray]:
+    clips, captions = len(job.train.clips), sum(map(len, job.train.captions))
+    epochs = design.epochs or next(count for least, count in _EPOCHS.items() if captions >= least)
+    orders = (np.random.default_rng([job.seed, epoch]).permutation(clips) for epoch in range(epochs))
+    return [batch for order in orders for batch in np.array_split(order, -(-clips // design.batch))]
+
+
+def _steps(design: Pretrained, job: TrainingJob, checkpoint: Path, rank: Rank) -> Iterator[list[float]]:
+    return Tuner(design, job, checkpoint, rank).run()
+
+
 class Tuner:
-    def __init__(self, design: Pretrained, job: TrainingJob, checkpoint: Path) -> None:
-        self._design, self._job, self._checkpoint = design, job, checkpoint
+    def __init__(self, design: Pretrained, job: TrainingJob, checkpoint: Path, rank: Rank) -> None:
+        self._design, self._job, self._checkpoint, self._rank = design, job, checkpoint, rank
         self._model = LanguageModel.of(design, job.extractors)
         torch.manual_seed(job.seed)
         self._adapted = adapter.attach(self._model.decoder, design.rank)
         self._parameters = {name: each for name, each in self._adapted.named_parameters() if each.requires_grad}
+        self._sizes = [1, *(each.numel() for each in self._parameters.values())]  # of the loss and the gradients
         self._optimizer = torch.optim.AdamW(self._parameters.values(), design.rate, weight_decay=0.01, fused=True)
         self._part, self._graphs = hardware.BatchSize(design.batch), Graphs()
         self._step, self._longest = 0, 0
         self._losses: list[float] = []  # since the last point of the curves
         self._curves: dict[str, list[float]] = {"train_loss": [], "val_loss": []}
 
-    def run(self) -> None:
-        job, clips = self._job, len(self._job.train.clips)
-        captions = sum(map(len, job.train.captions))
-        epochs = self._design.epochs or next(count for least, count in _EPOCHS.items() if captions >= least)
-        orders = (np.random.default_rng([job.seed, epoch]).permutation(clips) for epoch in range(epochs))
-        batches = [batch for order in orders for batch in np.array_split(order, -(-clips // self._design.batch))]
+    def run(self) -> Iterator[list[float]]:
+        """After each step, the validation losses so far."""
+        batches = _batches(self._design, self._job)
         points = {-(-len(batches) * point // _CURVE_POINTS) for point in range(1, _CURVE_POINTS + 1)}
         if self._checkpoint.exists():
             self._restore()
-            say(f"{job.name}: resuming after step {self._step:,} of {len(batches):,}.")
         saved = time.monotonic()
-        with reporting(job.name, len(batches) - self._step, "step") as progress:
-            for batch in batches[self._step :]:
-                self._train(batch, len(batches))
-                if self._step in points:
-                    self._add_point()
-                    progress.note = f"validation loss {self._curves['val_loss'][-1]:.3f}"
-                if time.monotonic() - saved > CHECKPOINT_SECONDS:
-                    self._save(self._state())
-                    saved = time.monotonic()
-                progress.update()
+        for batch in batches[self._step :]:
+            self._train(batch, len(batches))
+            if self._step in points and self._rank.index == 0:
+                self._add_point()
+            if self._step < len(batches) and time.monotonic() - saved > CHECKPOINT_SECONDS:
+                self._save(self._state())
+                saved = time.monotonic()
+            yield self._curves["val_loss"]
         self._save({"adapter": adapter.weights_of(self._adapted)})
-        say(f"{job.name}: tuned for {len(batches):,} steps, to validation loss {self._curves['val_loss'][-1]:.3f}.")
 
     def _train(self, batch: np.ndarray, steps: int) -> None:
         """One step. Its randomness depends only on the seed and its number."""
         random = np.random.default_rng([self._job.seed, 0, self._step])
         examples = [self._example(self._job.train, clip, _TOKENS_A_CLIP, random) for clip in batch]
         self._longest = max(self._longest, *(len(tokens) for _, captions in examples for tokens in captions))
-        loss = self._part.run(partial(self._backward, examples))
-        if not math.isfinite(loss):
+        tokens = sum(len(caption) + 1 for _, captions in examples for caption in captions)
+        self._rank.add_up(total := self._part.run(partial(self._backward, examples, tokens)))
+        mean, *gradients = total.split(self._sizes)
+        for parameter, gradient in zip(self._parameters.values(), gradients, strict=True):
+            parameter.grad = gradient.view_as(parameter)
+        if not math.isfinite(loss := mean.item()):
             raise VidcapError(
                 f"{self._job.name}: the loss became NaN or infinite in step {self._step + 1}. Lower the generator's "
                 f"rate (now {self._design.rate}), or set precision=float32."
@@ -105,23 +127,18 @@ class Tuner:
         self._step += 1
         self._losses.append(loss)
 
-    def _backward(self, examples: Sequence[Example], size: int) -> float:
-        """The mean loss of a token. Gradients are added up over parts of at most `size` clips."""
+    def _backward(self, examples: Sequence[Example], tokens: int, size: int) -> Tensor:
+        """This rank's share of a token's mean loss and its gradients, added up over parts of at most `size` clips."""
         if size < self._design.batch:
             self._graphs.stop()  # which frees their memory
-        tokens = sum(len(caption) + 1 for _, captions in examples for caption in captions)
         length = len(self._model.prompt.ids) + tokens // len(examples)
         size = min(size, max(1, _TOKENS_AT_ONCE[hardware.device().type] // length))
-        sizes = [parameter.numel() for parameter in self._parameters.values()]
-        total = torch.zeros(1 + sum(sizes), device=hardware.device())
-        for start in range(0, len(examples), size):
-            views, captions = zip(*examples[start : start + size], strict=True)
+        own, total = self._rank.share(examples), torch.zeros(sum(self._sizes), device=hardware.device())
+        for start in range(0, len(own), size):
+            views, captions = zip(*own[start : start + size], strict=True)
             batch = self._model.with_captions(views, captions, padded=self._graphs.active)
             total += self._graphs.run(self._loss_and_gradients, batch | {"count": torch.tensor(tokens)})[0]
-        loss, *gradients = total.split([1, *sizes])
-        for parameter, gradient in zip(self._parameters.values(), gradients, strict=True):
-            parameter.grad = gradient.view_as(parameter)
-        return loss.item()
+        return total
 
     def _loss_and_gradients(self, batch: Batch) -> list[Tensor]:
         """End to end in one tensor, since the adapter has hundreds of small ones."""
@@ -151,7 +168,7 @@ class Tuner:
         )
         count = max(1, sum(total <= budget for total in accumulate(map(len, captions))))
         views = self._model.views(split.clips.features[self._design.tokens[0]][clip])
-        return views[random.integers(len(views))], list(captions[:count])
+        return views[int(random.integers(len(views)))], list(captions[:count])
 
     def _state(self) -> dict[str, dict[str, Tensor]]:
         parameters = {name: each.detach() for name, each in self._parameters.items()}
@@ -159,7 +176,8 @@ class Tuner:
 
     def _save(self, groups: dict[str, dict[str, Tensor]]) -> None:
         note = {"step": self._step, "max_tokens": self._longest, "losses": self._losses, "curves": self._curves}
-        save_groups(self._checkpoint, groups, note)
+        if self._rank.index == 0:
+            save_groups(self._checkpoint, groups, note)
 
     def _restore(self) -> None:
         groups, note = load_groups(self._checkpoint)
