@@ -16,6 +16,8 @@ from vidcap import hardware, replicas
 from vidcap.data.demo import render
 from vidcap.data.text import sentences
 from vidcap.errors import VidcapError
+from vidcap.features.backbones import attention
+from vidcap.features.backbones.vision_language import load_vision_language
 from vidcap.features.extractor import Extractor
 from vidcap.features.kinds import Tokens
 from vidcap.models.data import Clips, Split, TrainingJob
@@ -108,6 +110,19 @@ def test_clips_searched_together_get_what_they_get_alone(extractors_of, family, 
 
 def first_logits(model, visual):
     return Stepper(model, rows=1).start([[visual]])[0, 0]
+
+
+@pytest.mark.parametrize("family", ["llava", "qwen2_vl"])
+def test_attention_as_products_gives_the_fused_kernels_tokens(extractors_of, family, monkeypatch):
+    calls, attend, (own,) = [], attention.attend, extractors_of(family).values()
+    monkeypatch.setattr(attention, "attend", lambda *given, **named: calls.append(1) or attend(*given, **named))
+    monkeypatch.setattr(hardware, "device", lambda: torch.device("cpu"))
+    frames, tokens = torch.from_numpy(np.stack(pictures(extractors_of(family), 0)[0])), []
+    for flags in ({"amx_bf16"}, set()):
+        monkeypatch.setattr(hardware, "processor_flags", lambda flags=flags: flags)
+        tokens.append(load_vision_language.__wrapped__(family, own.assets, "bfloat16").visual_tokens(frames).float())
+        assert bool(calls) == (not flags)
+    assert torch.cosine_similarity(*tokens, dim=2).min() > 0.99
 
 
 def test_what_cannot_be_supported_is_refused_by_name(extractors_of, tmp_path):

@@ -132,8 +132,12 @@ def _has_bfloat16() -> bool:
         import torch
 
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    processor = Path("/proc/cpuinfo")  # stages that only need a cache key import no torch
-    return processor.is_file() and "avx512_bf16" in processor.read_text()
+    return "avx512_bf16" in processor_flags()
+
+
+def processor_flags() -> set[str]:
+    """Read without torch, which stages that only need a cache key do not import."""
+    return set(file.read_text().split()) if (file := Path("/proc/cpuinfo")).is_file() else set()
 
 
 def compute_type(precision: str) -> "torch.dtype":

@@ -17,6 +17,7 @@ from torch import Tensor
 from vidcap import hardware
 from vidcap.errors import VidcapError, some
 from vidcap.features.assets import Assets
+from vidcap.features.backbones.attention import speed_up
 
 # Processors' options for cutting a picture into tiles, each of which would cost as much as a frame.
 _TILING = ("do_image_splitting", "crop_to_patches", "do_pan_and_scan")
@@ -118,7 +119,8 @@ def load_vision_language(name: str, weights: Assets, precision: str) -> VisionLa
         setattr(pictures, option, False)
     if tile := getattr(pictures, "max_image_size", None):  # or it would enlarge a frame to many tiles, and shrink it
         pictures.size = type(pictures.size)(**tile)
-    return VisionLanguageModel(name, model.to(hardware.device()).eval().requires_grad_(False), processor)
+    speed_up(model.to(hardware.device()))
+    return VisionLanguageModel(name, model.eval().requires_grad_(False), processor)
 
 
 def _request(text: str, frames: int) -> dict[str, Any]:
