@@ -74,6 +74,7 @@ class WrongMedian(TorchKernels):
 
 @pytest.mark.parametrize(("form", "reason"), [(NoDriver, "AssertionError: libcuda"), (WrongMedian, "median differs")])
 def test_triton_kernels_that_fail_or_differ_give_way_to_the_plain_ones(monkeypatch, capsys, form, reason):
+    monkeypatch.delenv("VIDCAP_TRITON", raising=False)
     monkeypatch.setitem(
         sys.modules, f"{backend.__package__}.triton_kernels", type("module", (), {"TritonKernels": form})
     )
