@@ -73,6 +73,11 @@ def test_cached_tokens_and_trees_give_the_librarys_logits(extractors_of, family,
     (greedy,) = [each.tokens for each in Search(model, 12).run([[visual]], samples=8)[0] if each.greedy]
     assert len(greedy) > 5 and greedy == generated[0, inputs["input_ids"].shape[1] :][: len(greedy)].tolist()
 
+    model.unsayable = model.unsayable[:0]  # so that the chances are the model's own
+    ((found,),) = Search(model, 4).run([[visual]])
+    batch = model.with_captions([visual], [[Search(model, 5).run([[visual]])[0][0].tokens]])
+    assert found.log_prob == pytest.approx(model.log_probs(hardware.on_device(batch))[:5].sum().item(), abs=0.02)
+
 
 @pytest.mark.parametrize("family", ["llava", "qwen2_vl"])
 def test_captions_behind_one_prefix_score_as_they_do_alone(extractors_of, family):

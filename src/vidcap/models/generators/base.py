@@ -21,6 +21,7 @@ class Proposal:
 
     best: str
     weights: Counter[str]  # its candidates for the pool, each with its number of votes
+    likelihood: float | None = None  # the geometric mean of the chances of the best one's tokens, if it is known
 
 
 class Proposer(Protocol):

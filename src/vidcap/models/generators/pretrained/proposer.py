@@ -1,5 +1,6 @@
 """A pretrained generator's captions, and its opinion of other generators' captions."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -72,12 +73,12 @@ class Untuned:
 
     def propose(self, clips: Clips, pool: Pool, seed: int) -> list[Proposal]:
         middles = [[views[len(views) // 2]] for views in map(self._model.views, clips.features[self._feature])]
-        texts = [self._sentence(found) for (found,) in self._search.run(middles)]
-        return [Proposal(text, Counter([text])) for text in texts]
+        return [self._proposal(found) for (found,) in self._search.run(middles)]
 
-    def _sentence(self, found: Found) -> str:
+    def _proposal(self, found: Found) -> Proposal:
         text = _text_of(found, self._model)
-        return text[:1].upper() + text[1:] + ("" if _ENDED.search(text) else ".")
+        text = text[:1].upper() + text[1:] + ("" if _ENDED.search(text) else ".")
+        return Proposal(text, Counter([text]), math.exp(found.log_prob / (len(found.tokens) + 1)))
 
 
 def _text_of(found: Found, model: LanguageModel) -> str:

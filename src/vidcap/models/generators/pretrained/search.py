@@ -1,7 +1,7 @@
 """The likeliest caption and the samples of each view of a clip, grown together."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -24,6 +24,7 @@ class Branch:
     node: int
     samples: int  # how many have come this way
     greedy: bool  # whether it has always taken the likeliest token
+    log_prob: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Found:
     samples: int
     greedy: bool
     whole: bool  # false if it reached the limit before it ended
+    log_prob: float = field(default=0.0, compare=False)  # of its tokens and the one that ended it
 
 
 class Search:
@@ -68,9 +70,10 @@ class Search:
         for depth in range(self._limit + 1):
             scores, options = logits.index_fill_(2, self._model.unsayable, -torch.inf).topk(min(_TOP, logits.shape[2]))
             cumulative = (scores / self._temperature).softmax(dim=2).cumsum(dim=2).cpu().numpy()
-            for growth, bounds, tokens in zip(growths, cumulative, options.cpu().numpy(), strict=True):
+            log_probs = (scores - logits.logsumexp(dim=2, keepdim=True)).cpu().numpy()
+            for growth, *tables in zip(growths, options.cpu().numpy(), log_probs, cumulative, strict=True):
                 if growth.live:
-                    growth.advance(bounds, tokens, self._ends, last=depth == self._limit)
+                    growth.advance(tables, self._ends, last=depth == self._limit)
             if not any(growth.live for growth in growths):
                 break
             width = widest if rows > 1 else len(growths[0].live)  # a clip that is always alone needs no padding
@@ -94,8 +97,9 @@ class _Growth:
         self.forest, self._offsets = Forest(views), np.random.default_rng(seed)
         self.live, self.found = [Branch(view, view, samples, True) for view in range(views)], list[Found]()
 
-    def advance(self, bounds: np.ndarray, options: np.ndarray, ends: Callable[[list[int]], bool], last: bool) -> None:
-        """Each live branch has a row of its likeliest next tokens, and one of their cumulative probabilities."""
+    def advance(self, tables: Sequence[np.ndarray], ends: Callable[[list[int]], bool], last: bool) -> None:
+        """Each live branch has three rows: its likeliest next tokens, their log-probabilities, and their bounds."""
+        options, log_probs, bounds = tables
         samples = np.array([branch.samples for branch in self.live])
         owners = np.repeat(np.arange(len(samples)), samples)
         turns = np.arange(len(owners)) - (samples.cumsum() - samples)[owners]
@@ -108,7 +112,8 @@ class _Growth:
         for row, rank, token, count in np.stack([rows, ranks, options[rows, ranks], counts[taken]], axis=1).tolist():
             branch = parents[row]
             greedy, path = branch.greedy and rank == 0, self.forest.path(branch.node)
+            log_prob = branch.log_prob + float(log_probs[row, rank])
             if (whole := ends([*path, token])) or last:
-                self.found.append(Found(branch.view, path, count, greedy, whole))
+                self.found.append(Found(branch.view, path, count, greedy, whole, log_prob))
             else:
-                self.live.append(Branch(branch.view, self.forest.child(branch.node, token), count, greedy))
+                self.live.append(Branch(branch.view, self.forest.child(branch.node, token), count, greedy, log_prob))
