@@ -7,7 +7,7 @@ from vidcap.features.assets import Assets
 from vidcap.features.extractor import Extractor, Extractors
 from vidcap.recipes.recipe import Recipe
 from vidcap.settings.schema import from_plain, to_plain
-from vidcap.storage import link_or_copy, manifest_of, opened, read_json, write_json
+from vidcap.storage import digest, file_hash, files_under, link_or_copy, manifest_of, opened, read_json, write_json
 
 KIND = "model"
 _CARD = "model.json"
@@ -39,6 +39,13 @@ class Card:
             name: Extractor(recipe.features[name], assets.get(name), recipe.decoder, recipe.precision)
             for name in self.sizes
         }
+
+
+def fingerprint(folder: Path) -> str:
+    """A hash of a model. Its card holds the hashes of its assets, which are too large to read again."""
+    return digest(
+        {name: file_hash(path) for name, path in files_under(folder).items() if not name.startswith("assets/")}
+    )
 
 
 def column_of(feature: str) -> str:

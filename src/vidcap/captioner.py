@@ -1,8 +1,9 @@
 """Video in, caption out, through the same extractors and search that the pipeline scored."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -11,15 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from vidcap import hardware
-from vidcap.bundle import Card
+from vidcap.bundle import Card, fingerprint
+from vidcap.data import blank
 from vidcap.data.captions import category_name
-from vidcap.data.video import Clip
+from vidcap.data.clip_tasks import clip_results, decoding_order
+from vidcap.data.video import Clip, Sampling
+from vidcap.data.workers import with_retry
 from vidcap.ensemble.alone import Alone
 from vidcap.ensemble.ensemble import Choice, Ensemble
 from vidcap.errors import ClipError, VidcapError, nearest
 from vidcap.features.arrays import as_rows
 from vidcap.features.extractor import Extractor, Extractors
-from vidcap.features.passes import Arrays, passes, run_pass
+from vidcap.features.passes import Arrays, passes, run_pass, samplings
 from vidcap.models.data import Clips
 from vidcap.models.vocabulary import Vocabulary
 from vidcap.recipes.loading import load_recipe
@@ -27,7 +31,9 @@ from vidcap.settings.sections import PRETRAINED
 from vidcap.storage import cache_folder
 
 Video = str | os.PathLike[str] | Clip
+_Work = Callable[[Sequence[Clip]], Iterator[tuple[int, Arrays | ClipError]]]
 
+_BLANK = ""  # as the name of a feature, which no recipe can use
 _CLIPS_AT_ONCE = {"cpu": 32, "cuda": 512}
 _CHOOSING = Lock()  # tokenizers and text encoders serve one thread at a time, and all captioners share them
 
@@ -35,7 +41,7 @@ _CHOOSING = Lock()  # tokenizers and text encoders serve one thread at a time, a
 class Captioner:
     def __init__(self, folder: Path | None, version: int | None = None):
         """Open a model folder, or with None the untuned pretrained model, which is downloaded if need be."""
-        self.version = version
+        self.version, self._folder = version, folder and folder.absolute()
         self.ensemble: Ensemble | Alone
         if folder is None:
             self._sizes, (self._extractors, self.ensemble) = {}, _untuned()
@@ -46,6 +52,20 @@ class Captioner:
         self.precomputed = [name for name, item in self._extractors.items() if not item.settings.NEEDS_VIDEO]
         self.needs_video = len(self.precomputed) < len(self._extractors)
         self.categories = self.ensemble.categories
+
+    @property
+    def batch_size(self) -> int:
+        return _CLIPS_AT_ONCE[hardware.device().type]
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self._folder) if self._folder else PRETRAINED
+
+    @cached_property
+    def samplings(self) -> list[Sampling]:
+        """The frames that it takes of a clip, which a `Clip` may bring along. Empty if it needs more than samples."""
+        needed = samplings(self._extractors)
+        return [*needed, blank.SAMPLING] if needed else []
 
     def warm_up(self) -> None:
         """Load every network and compile every kernel now, and not on first use."""
@@ -73,7 +93,7 @@ class Captioner:
         category: str | int | Sequence[str | int | None] | None = None,
         features: Mapping[str, Sequence[ArrayLike]] | None = None,
     ) -> Iterator[Choice | ClipError]:
-        """For each clip, its candidates with their scores, or the reason why it has none.
+        """For each clip, its caption with the confidence and the candidates, or the reason why it has none.
 
         `features` gives each clip's array of every precomputed feature that the model was trained on.
         """
@@ -90,11 +110,15 @@ class Captioner:
         count = counts.pop()
         if category is None or isinstance(category, str | int):
             category = [self.known_category(category)] * count
-        step = _CLIPS_AT_ONCE[hardware.device().type]
-        for start in range(0, count, step):
-            part = slice(start, start + step)
-            given = {name: features[name][part] for name in self.precomputed}
-            yield from self._explain(videos[part], given, category[part])
+        clips = [video if isinstance(video, Clip) else Clip(Path(video)) for video in videos if self.needs_video]
+        start = 0
+        while start < count:
+            end = start + self.batch_size
+            while end < len(clips) and clips[end].path == clips[end - 1].path:  # a video's spans share a decoding
+                end += 1
+            given = {name: features[name][start:end] for name in self.precomputed}
+            yield from self._explain(clips[start:end], given, category[start:end])
+            start = end
 
     def known_category(self, category: str | int | None) -> str | None:
         if category is None or category == "":
@@ -107,10 +131,11 @@ class Captioner:
 
     def _explain(
         self,
-        videos: Sequence[Video],
+        clips: Sequence[Clip],
         given: Mapping[str, Sequence[ArrayLike]],
         categories: Sequence[str | int | None],
     ) -> Iterator[Choice | ClipError]:
+        """Each pass runs once through all the clips, and is read a batch at a time, so memory does not grow."""
         arrays: dict[int, Arrays] = {}  # of the clips that are still good
         labels: dict[int, str | None] = {}
         errors: dict[int, ClipError] = {}
@@ -120,21 +145,22 @@ class Captioner:
                 arrays[index] = {name: self._rows(name, each[index]) for name, each in given.items()}
             except ClipError as error:
                 errors[index] = error
-        for group in passes(self._extractors):
-            good = list(arrays)
-            clips = [video if isinstance(video := videos[index], Clip) else Clip(Path(video)) for index in good]
-            for at, outcome in run_pass(group, clips):
-                if isinstance(outcome, ClipError):
-                    errors[good[at]] = outcome
-                    del arrays[good[at]]
-                else:
-                    arrays[good[at]] |= outcome
-        features = {name: [clip[name] for clip in arrays.values()] for name in self._extractors}
-        choices = self.ensemble.choose(Clips(features, [labels[index] for index in arrays]))
-        for index in range(len(categories)):
-            with _CHOOSING:
-                answer = errors[index] if index in errors else next(choices)
-            yield answer
+        works: list[_Work] = [partial(run_pass, group) for group in passes(self._extractors)]
+        running = [_Pass(work, clips, arrays, errors) for work in (*works, *([_blanks] if works else []))]
+        for start in range(0, len(categories), self.batch_size):
+            batch = range(len(categories))[start : start + self.batch_size]
+            for each in running:
+                each.run_to(batch.stop)
+            ready = {index: arrays.pop(index) for index in batch if index in arrays}
+            features = {name: [clip[name] for clip in ready.values()] for name in self._extractors}
+            choices = self.ensemble.choose(Clips(features, [labels[index] for index in ready]))
+            for index in batch:
+                if index in errors:
+                    yield errors[index]
+                    continue
+                with _CHOOSING:
+                    choice = next(choices)
+                yield replace(choice, confidence=0.0) if ready[index].get(_BLANK) else choice
 
     def _rows(self, name: str, array: ArrayLike) -> np.ndarray:
         try:
@@ -144,6 +170,44 @@ class Captioner:
         if rows.shape[1] != self._sizes[name]:
             raise ClipError(f"its {name} vectors have {rows.shape[1]} numbers, not {self._sizes[name]}")
         return rows
+
+
+class _Pass:
+    """Adds its results to the `arrays` of the clips that are still good, or moves a clip to the `errors`."""
+
+    def __init__(
+        self, work: _Work, clips: Sequence[Clip], arrays: dict[int, Arrays], errors: dict[int, ClipError]
+    ) -> None:
+        self._steps, self._count = self._run(work, clips, arrays, errors), len(clips)
+        self._awaited = 0  # the first clip whose result is missing
+
+    def run_to(self, stop: int) -> None:
+        # After the last clip it runs out, so that its workers are kept for the next call.
+        while (self._awaited < stop or stop == self._count) and (awaited := next(self._steps, None)) is not None:
+            self._awaited = awaited
+
+    @staticmethod
+    def _run(
+        work: _Work, clips: Sequence[Clip], arrays: dict[int, Arrays], errors: dict[int, ClipError]
+    ) -> Iterator[int]:
+        good, arrived, first = list(arrays), set(), 0
+        for at, outcome in work([clips[index] for index in good]):
+            if good[at] in arrays:
+                if isinstance(outcome, ClipError):
+                    errors[good[at]] = outcome
+                    del arrays[good[at]]
+                else:
+                    arrays[good[at]] |= outcome
+            arrived.add(at)
+            while first in arrived:
+                first += 1
+            yield good[first] if first < len(good) else len(clips)
+
+
+def _blanks(clips: Sequence[Clip]) -> Iterator[tuple[int, Arrays | ClipError]]:
+    order = decoding_order(clips)
+    for at, outcome in with_retry(clip_results, [(blank.is_blank, clips[index]) for index in order]):
+        yield order[at], outcome if isinstance(outcome, ClipError) else {_BLANK: np.array(outcome)}
 
 
 def _untuned() -> tuple[Extractors, Alone]:

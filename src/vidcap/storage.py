@@ -12,7 +12,7 @@ from typing import Any
 
 from vidcap.errors import VidcapError
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "manifest.json"
 
 
@@ -62,20 +62,19 @@ def link_or_copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
-def _draft_of(path: Path) -> Path:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".draft-{uuid.uuid4().hex[:12]}{path.suffix}")
-
-
 def _flush(path: Path) -> None:
     with path.open("rb") as file:
         os.fsync(file.fileno())
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a draft file that takes the place of `path` once the block has ended well."""
-    draft = _draft_of(path)
+def replacing(path: Path, writer: str = "") -> Iterator[Path]:
+    """Yield a draft file that takes the place of `path` once the block has ended well.
+
+    A `writer` that names itself always gets the same draft, and so clears the one that it left when it was killed.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".draft-{writer or uuid.uuid4().hex[:12]}{path.suffix}")
     try:
         yield draft
         _flush(draft)

@@ -24,8 +24,8 @@ class Output:
     def __init__(self, path: Path, command: str, overwrite: bool) -> None:
         self._given, self._path = path, path.resolve()
         self._command, self._overwrite = command, overwrite
-        self._is_stream = path.is_char_device() or path.is_fifo()
-        if not self._is_stream:
+        self.is_stream = path.is_char_device() or path.is_fifo()
+        if not self.is_stream:
             self._check_writable()
             if not self._may_replace():
                 raise VidcapError(
@@ -36,7 +36,7 @@ class Output:
     @contextmanager
     def writing(self) -> Iterator[Path]:
         """Yield a draft file, whose content reaches the output once the block has ended well."""
-        if self._is_stream:
+        if self.is_stream:
             with tempfile.NamedTemporaryFile() as file:
                 yield Path(file.name)
                 with self._given.open("wb") as stream:

@@ -36,6 +36,9 @@ def clip_streams(
 
     For work that costs far more than decoding, `at_least` is the number of workers to spread the clips over.
     """
+    if all(clip.sampled for _, clip in tasks):  # there is nothing to decode
+        yield from (_items(function(clip)) for function, clip in tasks)
+        return
     most = -(-len(tasks) // at_least)
     videos = (list(group) for _, group in groupby(tasks, lambda task: (task[1].path, task[1].decoder)))
     runs = [video[at : at + most] for video in videos for at in range(0, len(video), most)]
@@ -54,12 +57,15 @@ def clip_results(tasks: Sequence[tuple[Callable[[Clip], Item], Clip]], at_least:
         yield from map(only_item, outputs)
 
 
+def _items(result: Any) -> Iterable[Any]:
+    return result if isinstance(result, Iterator) else [result]
+
+
 def _run(tasks: list[Task]) -> Iterator[Any]:
     with closing(SharedDecoding([clip for _, clip in tasks])) as shared:
         for at, (function, clip) in enumerate(tasks):
             try:
-                result = function(replace(clip, shared=(shared, at)))
-                yield from result if isinstance(result, Iterator) else [result]
+                yield from _items(function(replace(clip, shared=(shared, at))))
             except ClipError as error:
                 yield _End(error)
             else:

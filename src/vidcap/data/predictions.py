@@ -19,7 +19,7 @@ def match_predictions(path: Path, clips: Mapping[str, Annotation], subset: bool 
     predictions: dict[str, str] = {}
     for row in _rows(path):
         # Where the references are of whole videos, the times beside a prediction say nothing more.
-        names = [span_id(video, span) for span in (row.span, None) for video in (row.id, clip_id(row.id))]
+        names = [span_id(video, span) for span in (row.span, None) for video in _spellings(row.id)]
         name = next((name for name in names if name in clips), numbers.get(row.id, names[0]))
         if name in predictions:
             raise VidcapError(f"{path} has more than one caption for {name}. Give one for each clip.")
@@ -45,9 +45,19 @@ def match_predictions(path: Path, clips: Mapping[str, Annotation], subset: bool 
     return predictions
 
 
+def _spellings(name: str) -> list[str]:
+    """The id as written, and then without ever more of its folders, since `caption` names a video by its path."""
+    paths = [name, *("/".join(parts[at:]) for parts in [name.split("/")] for at in range(1, len(parts)))]
+    return [each for path in paths for each in (path, clip_id(path))]
+
+
 def _rows(path: Path) -> Iterator[Row]:
     """Only one column is the prediction, since a file of results often has the references beside it."""
     for table in read_tables(path, Reading()):
+        if "stamp" in table.columns:  # `caption --out` wrote it, and gave no caption where it gave an error
+            table.records = [
+                (at, record) for at, record in table.records if record.get("caption") or not record.get("error")
+            ]
         best = named_for("caption", table.columns)[:1]
         reading = Reading(columns={"caption": tuple(best)} if best else {})
         yield from read_rows(table, find_columns(table, reading))

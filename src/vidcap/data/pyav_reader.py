@@ -46,6 +46,8 @@ class PyAVReader:
         self._sought: float | None = None  # after a jump, the time that the next frame must not be past
         self.close = self._container.close
         self.wanted = 0.0
+        self.reached = 0.0  # the end of the last picture that it gave
+        self.frame_bytes = 2 * math.prod(self._container.size) or 2**22  # roughly, as decoded
 
     @cached_property
     def duration(self) -> float:
@@ -62,7 +64,8 @@ class PyAVReader:
             return container.declared if seconds < container.declared else seconds + container.step
 
     def pictures(self) -> Iterator[tuple[float, Callable[[int, int], np.ndarray]]]:
-        for start, _, frame in self._frames():
+        for start, end, frame in self._frames():
+            self.reached = end
             yield start, partial(self._rgb, frame)
 
     def _frames(self) -> Iterator[Timed]:

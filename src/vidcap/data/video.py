@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,7 +20,7 @@ from vidcap.storage import digest
 VERSION = 2  # goes up when any file would give other frames or another verdict
 
 # This many seconds keep a time that falls exactly on a frame from depending on the container's clock.
-_MARGIN = 1e-3
+MARGIN = 1e-3
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Clip:
     end: float | None = None
     # In a worker, the decoding that it shares with other spans of its video, and its index among them.
     shared: tuple[SharedDecoding, int] | None = field(default=None, compare=False, repr=False)
+    # Frames that were taken while its video was decoded for another purpose. If there are any, it needs no others.
+    sampled: Mapping["Sampling", list[np.ndarray]] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", Path(self.path).absolute())  # a worker may have started in another folder
@@ -173,7 +175,9 @@ def sample_frames(clip: Clip, fit: Fit, frames: int | None = None, fps: float = 
 
 
 def sample_together(clip: Clip, samplings: Sequence[Sampling]) -> Iterator[tuple[int, np.ndarray]]:
-    """The frames of several samplings from one decoding, in order of time, each with its sampling's index."""
+    """The frames of several samplings from one decoding, each with its sampling's index."""
+    if clip.sampled:
+        return ((lane, frame) for lane, each in enumerate(samplings) for frame in clip.sampled[each])
     return _frames_of(clip, _sampled_frames, tuple(samplings))
 
 
@@ -193,10 +197,10 @@ def _every_frame(clips: Sequence[Clip], fit: Fit) -> Decoding:
     with _open(clips[0], fit) as reader:
         reader.wanted, before = clips[waiting[0]].start, None
         for time, picture in chain(reader.pictures(), [(math.inf, None)]):
-            while waiting and clips[waiting[0]].start <= time + _MARGIN:
+            while waiting and clips[waiting[0]].start <= time + MARGIN:
                 started[waiting.popleft()] = False
             for span in list(started):
-                if picture and ((end := clips[span].end) is None or time + _MARGIN < end):
+                if picture and ((end := clips[span].end) is None or time + MARGIN < end):
                     started[span] = True
                     yield _frame(picture, fit, span)
                     continue
@@ -235,7 +239,7 @@ def _on_screen(reader: Reader, times: Iterator[float], to_the_end: bool) -> Iter
     reader.wanted = target or 0.0
     shown = None
     for time, picture in reader.pictures():
-        while shown and target is not None and time > target + _MARGIN:
+        while shown and target is not None and time > target + MARGIN:
             yield shown
             target = next(times, None)
         if target is None and not to_the_end:

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -13,7 +13,7 @@ from vidcap.progress import say
 
 T = TypeVar("T")
 
-_PICTURE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+PICTURE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 # Raw streams and soundtracks often lie beside a finished video of the same stem, which an id then means.
 _RARE_SUFFIXES = {
     *(".3g2", ".3gpp", ".apng", ".divx", ".f4v", ".h264", ".h265", ".hevc", ".ivf", ".m1v", ".m2t", ".m2v"),
@@ -23,8 +23,10 @@ VIDEO_SUFFIXES = {
     *(".3gp", ".asf", ".avi", ".dv", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"),
     *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".rm", ".ts", ".vob", ".webm", ".wmv", ".y4m"),
     *_RARE_SUFFIXES,
-    *_PICTURE_SUFFIXES,
+    *PICTURE_SUFFIXES,
 }
+_FILM_SUFFIXES = VIDEO_SUFFIXES - PICTURE_SUFFIXES
+_OTHERS_SHOWN = 5
 
 
 @dataclass
@@ -38,43 +40,61 @@ def list_folder(folder: Path) -> Listing:
     """What a folder and its sub-folders hold, apart from hidden files."""
     if not folder.is_dir():
         raise VidcapError(f"{folder} is not a folder of videos.")
-    found, visited = Listing(), set()
-    walk = os.walk(folder, onerror=lambda error: found.unreadable.append(Path(error.filename)), followlinks=True)
-    for parent, folders, names in walk:
+    found = Listing()
+    for kind, path in _walk(folder):
+        getattr(found, kind).append(path)
+    return Listing(sorted(found.videos), sorted(found.others), sorted(found.unreadable))
+
+
+def _walk(folder: Path) -> Iterator[tuple[str, Path]]:
+    """Each file in no particular order, with the field of a `Listing` that it belongs to."""
+    visited, failures = set(), list[OSError]()
+    for parent, folders, names in os.walk(folder, onerror=failures.append, followlinks=True):
         if (real := Path(parent).resolve()) in visited:
             folders.clear()
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        files = [Path(parent, name) for name in names if not name.startswith(".")]
-        video_stems = {file.stem for file in files if file.suffix.lower() in VIDEO_SUFFIXES - _PICTURE_SUFFIXES}
-        for file in files:
-            suffix = file.suffix.lower()
-            is_video = suffix in VIDEO_SUFFIXES and not (suffix in _PICTURE_SUFFIXES and file.stem in video_stems)
-            (found.videos if is_video else found.others).append(file)
-    return Listing(sorted(found.videos), sorted(found.others), sorted(found.unreadable))
+        pictured = {stem for stem, suffix in map(stem_and_suffix, names) if suffix in PICTURE_SUFFIXES}
+        filmed = {stem for stem, suffix in map(stem_and_suffix, names) if stem in pictured and suffix in _FILM_SUFFIXES}
+        for name in (name for name in names if not name.startswith(".")):
+            stem, suffix = stem_and_suffix(name)
+            is_video = suffix in _FILM_SUFFIXES or (suffix in PICTURE_SUFFIXES and stem not in filmed)
+            yield "videos" if is_video else "others", Path(parent, name)
+    yield from (("unreadable", Path(error.filename)) for error in failures)
 
 
-def expand(sources: Sequence[Path]) -> list[tuple[str, Path]]:
-    """Files, and the videos within folders, each with its name relative to what was given.
+def stem_and_suffix(name: str) -> tuple[str, str]:
+    """The suffix is in lower case."""
+    stem, dot, suffix = name.rpartition(".")
+    return (stem, dot + suffix.lower()) if dot else (name, "")
+
+
+def videos_in(source: Path) -> Iterator[tuple[str, Path]]:
+    """A file, or the videos within a folder in no particular order, each with its name relative to what was given.
 
     A sub-folder that cannot be read is among them, so that it fails as an unreadable video does.
     """
-    named: list[tuple[str, Path]] = []
-    for source in sources:
-        if not source.is_dir():
-            named.append((source.name, source))
-            continue
-        found = list_folder(source)
-        if found.others:
-            others = some(str(path.relative_to(source)) for path in found.others)
-            say(
-                f"Passed over in {source}, as not videos by their names: {others}. A file that you name is always read."
-            )
-        if not found.videos and not found.unreadable:
-            raise VidcapError(f"{source} holds no video files.")
-        named += [(path.relative_to(source).as_posix(), path) for path in (*found.videos, *found.unreadable)]
-    return named
+    if not source.is_dir():
+        yield source.name, source
+        return
+    videos, others, shown = 0, 0, list[str]()
+    for kind, path in _walk(source):
+        name = path.relative_to(source).as_posix()
+        if kind == "others":
+            others, shown = others + 1, sorted([*shown, name])[:_OTHERS_SHOWN]
+        else:
+            videos += 1
+            yield name, path
+    if others:
+        names = some(shown) + (f" and {others - len(shown):,} more" if others > len(shown) else "")
+        say(f"Passed over in {source}, as not videos by their names: {names}. A file that you name is always read.")
+    if not videos:
+        raise VidcapError(f"{source} holds no video files.")
+
+
+def expand(sources: Sequence[Path]) -> list[tuple[str, Path]]:
+    return [video for source in sources for video in sorted(videos_in(source), key=lambda video: video[1])]
 
 
 def without_suffix(name: str) -> str:
@@ -124,6 +144,9 @@ class NameIndex(Generic[T]):
             for name, item in self._by_last_part.get(stem.rpartition("/")[2], [])
             if f"/{without_suffix(name)}".endswith(f"/{stem}") or stem.endswith(f"/{without_suffix(name)}")
         ]
+        if all(stem.endswith(f"/{without_suffix(name)}") for name, _ in matches):  # the one that says most of the id
+            deepest = max((name.count("/") for name, _ in matches), default=0)
+            matches = [match for match in matches if match[0].count("/") == deepest]
         if stem != clip:
             matches = [match for match in matches if match[0].lower().endswith(clip[len(stem) :].lower())] or matches
         if len(matches) > 1:

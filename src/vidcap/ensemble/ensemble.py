@@ -1,7 +1,7 @@
 """A trained pool of generators with its picker: features in, captions out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -10,8 +10,9 @@ import numpy as np
 from vidcap import hardware
 from vidcap.data.text import sentence
 from vidcap.ensemble import judging, picker
+from vidcap.ensemble.confidence import Confidence, Evidence
 from vidcap.ensemble.fluency import is_fluent
-from vidcap.ensemble.memory import Memory
+from vidcap.ensemble.memory import Features, Memory
 from vidcap.ensemble.pool import Candidates, Entry
 from vidcap.ensemble.weighing import Weights, choose_weights
 from vidcap.features.extractor import EmbedText, Extractors
@@ -28,8 +29,10 @@ from vidcap.settings.sections import EVALUATOR, RETRIEVAL, Pool
 from vidcap.storage import manifest_of, read_json, write_json
 
 MEMORY, NETWORKS, MEMBER_WEIGHTS = "memory.safetensors", "networks", "member_weights.json"
+CONFIDENCE = "confidence.safetensors"
 _SENTENCES_AT_ONCE = {"cpu": 2048, "cuda": 32768}
 _PRETRAINED_COST = 8  # a pretrained member makes a clip this much slower, and progress is seen only between batches
+_LEAST_AGREEMENT = 0.01
 _WEIGHING_CLIPS = 500  # an even sample of more validation clips is enough
 
 
@@ -44,6 +47,8 @@ class Candidate:
 class Choice:
     candidates: list[Candidate]  # the picked one first
     by_generator: dict[str, str]
+    confidence: float | None = None  # from 0 to 1
+    evidence: Evidence | None = None  # what an ensemble's confidence rests on
 
     @property
     def caption(self) -> str:
@@ -61,6 +66,7 @@ class Ensemble:
         readers = [self._evaluator.inputs, *members.values()]
         self.categories = sorted({category for reader in readers for category in reader.categories})  # type: ignore[attr-defined]
         self.weights: Weights = read_json(folder / MEMBER_WEIGHTS) if (folder / MEMBER_WEIGHTS).exists() else {}
+        self._confidence = Confidence.load(folder / CONFIDENCE) if (folder / CONFIDENCE).exists() else Confidence()
         self._neighbours_as_written = manifest_of(folder)["format"] >= 3
         sentences = max(recipe.pool.beam, recipe.pool.samples) * (_PRETRAINED_COST if self._judges else 1)
         self._batch = hardware.BatchSize(max(1, _SENTENCES_AT_ONCE[hardware.device().type] // sentences))
@@ -103,7 +109,25 @@ class Ensemble:
             garbled = behind > settings.likelihood_margin
             order = sorted(range(len(ranked)), key=lambda at: (garbled[at], self._rank(ranked[at])))
             ranked = [ranked[at] for at in order]
-        return Choice([Candidate(entry.text, score, list(entry.votes)) for entry, score in ranked], pool.best)
+        picked, agreement = ranked[0]
+        if settings.pick != "consensus":
+            agreement = picked.votes.total() / sum(pool.votes({}))
+        candidates = [Candidate(entry.text, score, list(entry.votes)) for entry, score in ranked]
+        evidence = Evidence(float(np.log(max(agreement, _LEAST_AGREEMENT))), picked.fit)
+        return self.rated(clip, Choice(candidates, pool.best, evidence=evidence))
+
+    def rated(self, clip: Clips, choice: Choice) -> Choice:
+        assert choice.evidence
+        return replace(choice, confidence=self._confidence.of(clip.features, choice.evidence))
+
+    def calibrate(
+        self, train: Features, val: Clips, choices: Sequence[Choice], references: Sequence[Sequence[str]]
+    ) -> None:
+        """Fit the confidence to the picks for these validation clips, and store it with the model."""
+        ciders = References.of_captions(references).score_captions([choice.caption for choice in choices]).cider
+        evidence = [choice.evidence for choice in choices if choice.evidence]
+        self._confidence = Confidence.fit(train, val.features, evidence, ciders)
+        self._confidence.save(self._folder / CONFIDENCE)
 
     def weigh_members(self, pools: Sequence[Candidates], references: Sequence[Sequence[str]]) -> None:
         """Choose the members' weights on these validation clips, and store them with the model.

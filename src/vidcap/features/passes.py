@@ -7,10 +7,11 @@ from functools import partial
 import numpy as np
 
 from vidcap.data.clip_tasks import decoding_order
-from vidcap.data.video import Clip
+from vidcap.data.video import Clip, Sampling, sample_together
 from vidcap.data.workers import with_retry
 from vidcap.errors import ClipError
 from vidcap.features.extractor import Extractor, Extractors, Feature
+from vidcap.features.kinds.network import NetworkFeature
 
 Arrays = dict[str, np.ndarray]  # a clip's rows, by feature
 
@@ -30,6 +31,18 @@ def _fits(extractor: Extractor[Feature], group: list[Extractor[Feature]]) -> boo
     if extractor.settings.kind != group[0].settings.kind:
         return False
     return any(other.key == extractor.key for other in group) or extractor.settings.joins(extractor, group)
+
+
+def samplings(extractors: Extractors) -> list[Sampling]:
+    """All the frames that these features take of a clip. There are none if any of them needs more than samples."""
+    found = []
+    for extractor in (each for each in extractors.values() if each.settings.NEEDS_VIDEO):
+        feature = extractor.settings
+        reader = feature.reader([extractor]) if isinstance(feature, NetworkFeature) else None  # type: ignore[list-item]
+        if not (isinstance(reader, partial) and reader.func is sample_together and extractor.decoder == "pyav"):
+            return []
+        found += reader.keywords["samplings"]
+    return list(dict.fromkeys(found))
 
 
 def run_pass(group: Extractors, clips: Sequence[Clip]) -> Iterator[tuple[int, Arrays | ClipError]]:

@@ -56,6 +56,10 @@ def run(
                 ensemble.weigh_members(pools, references["val"])
             picks = (ensemble.pick(clips[at : at + 1], pool) for at, pool in enumerate(pools))
             choices[test] = _counted(f"picking {test}", len(clips), picks)
+            if test == "val":
+                train = read_clips(layout, "train", list(card.sizes), with_category=False).features
+                ensemble.calibrate(train, clips, choices[test], references["val"])
+                choices[test] = [ensemble.rated(clips[at : at + 1], each) for at, each in enumerate(choices[test])]
             captions[test] = _by_system(recipe, choices[test]) | _untuned(layout, recipe, extractors, clips)
         scores: outputs.Scores = {"val": {}, "test": {}}
         with reporting("scoring", sum(map(len, captions.values())), "system") as progress:
@@ -69,7 +73,7 @@ def run(
         for split in ("val", "test"):
             picked = captions.get(split, {}).get(ENSEMBLE, [])
             outputs.PREDICTIONS.write(draft, dict(zip(splits[split], picked, strict=True)), split)
-        evaluation, analysis = analyse(layout, references, choices["val"], captions, recipe.decoder)
+        evaluation, analysis = analyse(layout, references, choices, captions, recipe.decoder)
         known = splits["train"] + splits["val"]
         for name in (name for name, feature in recipe.features.items() if not feature.NEEDS_VIDEO):
             checksums = FeatureTable(layout.output("extract", name)).checksums(known)

@@ -13,6 +13,7 @@ from vidcap.data.annotations.table import HEADER_WITHIN, Record, Table, below_he
 from vidcap.errors import VidcapError
 
 _DELIMITERS = ",\t;|"
+_FORMULA = re.compile(r"'*\s*[=+@-]")
 _TIME = r"\d[\d:.,]*"
 # The layouts without a header, as patterns that every line must fit.
 _BARE_LINES = (
@@ -22,15 +23,29 @@ _BARE_LINES = (
 )
 
 
-def read_delimited(text: str, path: Path, reading: Reading) -> Table:
-    """The row that looks most like a header is taken for it, so that a refusal can list the columns."""
-    head = text[:65536]
+def guarded(cell: str) -> str:
+    """A cell that a spreadsheet would evaluate gets an apostrophe, which `unguarded` takes off again."""
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def find_header(head: str, reading: Reading) -> tuple[tuple[int, int], str, int]:
+    """The row that looks most like a header: its rank, its delimiter, and the number of rows above it."""
     rows = [
         (header_rank(cells, reading), delimiter, skipped)
         for delimiter in _DELIMITERS
         for skipped, cells in enumerate(islice(_reader(head, delimiter), HEADER_WITHIN))
     ]
-    (roles, width), delimiter, skipped = max(rows, key=lambda row: row[0], default=((0, 0), ",", 0))
+    return max(rows, key=lambda row: row[0], default=((0, 0), ",", 0))
+
+
+def read_delimited(text: str, path: Path, reading: Reading) -> Table:
+    """The likeliest header is taken even if it lacks a role, so that a refusal can list the columns."""
+    head = text[:65536]
+    (roles, width), delimiter, skipped = find_header(head, reading)
     if roles < 2 and not (roles and not skipped) and (records := _without_header(text)):
         return Table(path, "line", records)
     if not roles and width < 2:
@@ -49,7 +64,8 @@ def read_delimited(text: str, path: Path, reading: Reading) -> Table:
                 f"{path}, line {number}: more fields than the header's {len(header)}. "
                 f"Put quotes around a caption or a time that holds {delimiter!r}."
             )
-    return Table(path, "line", below_header(path, header, body), delimiter=delimiter)
+    rows = ((number, list(map(unguarded, cells))) for number, cells in body)
+    return Table(path, "line", below_header(path, header, rows), delimiter=delimiter)
 
 
 def _reader(text: Any, delimiter: str, strict: bool = False) -> Any:

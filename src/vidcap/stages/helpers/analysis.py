@@ -1,16 +1,15 @@
 """What the gate and the report need to know about a model's captions of the held-out clips."""
 
-import base64
 from collections import Counter, defaultdict
 from dataclasses import asdict, replace
 from typing import Any
 
-import cv2
 import numpy as np
 
+from vidcap.data.strips import frame_strip
 from vidcap.data.text import tokenize, words
-from vidcap.data.video import Clip, Fit, sample_frames
 from vidcap.data.workers import results
+from vidcap.ensemble.confidence import is_good
 from vidcap.ensemble.ensemble import Choice
 from vidcap.ensemble.fluency import dangles, repeats, words_by_sentence
 from vidcap.scoring.per_clip import References
@@ -22,18 +21,19 @@ from vidcap.storage import digest
 
 _EXAMPLES = 4  # of the best clips, and of the worst
 _BASELINE_CLIPS, _BASELINE_SENTENCES = 500, 50
+_CONFIDENCE_GROUPS = 5
 
 
 def analyse(
     layout: Layout,
     references: dict[str, list[list[str]]],
-    choices: list[Choice],
+    picks: dict[str, list[Choice]],
     captions: dict[str, dict[str, list[str]]],
     decoder: str,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The evaluation, from which any two models can be compared later, and the analysis. `choices` are val's."""
+    """The evaluation, from which any two models can be compared later, and the analysis."""
     corpus, hashes, spans, copies = CORPUS.read(layout), HASHES.read(layout), SPANS.read(layout), COPIES.read(layout)
-    videos = video_clips(layout)
+    videos, choices = video_clips(layout), picks["val"]
 
     def identities(split: str) -> list[dict[str, str]]:
         # The label still names a clip after it is re-encoded, or when only its features are at hand.
@@ -71,7 +71,7 @@ def analyse(
     ranked = np.argsort(-ciders, kind="stable").tolist()
     shown = min(_EXAMPLES, len(ranked) // 2)
     examples = [clips[at] | {"CIDEr": ciders[at]} for at in ranked[:shown] + ranked[::-1][:shown]]
-    strips = results(_frame_strip, [replace(videos[clip["id"]], decoder=decoder) for clip in examples if videos])
+    strips = results(frame_strip, [replace(videos[clip["id"]], decoder=decoder) for clip in examples if videos])
     for example, strip in zip(examples, strips, strict=False):
         example["frames"] = strip if isinstance(strip, str) else None
     texts = [words_by_sentence(choice.caption) for choice in choices]
@@ -85,6 +85,11 @@ def analyse(
         "picked": dict(Counter(source for choice in choices for source in choice.candidates[0].sources)),
         "dangling": np.mean([any(map(dangles, caption)) for caption in texts]),
         "repeating": np.mean([any(map(repeats, caption)) for caption in texts]),
+        "confidence": {
+            split: _by_confidence(picks[split], each.score_captions(captions[split][ENSEMBLE]).cider, ciders)
+            for split, each in truths.items()
+            if len(picks[split]) >= 2 * _CONFIDENCE_GROUPS
+        },
         "categories": _by_category(corpus["categories"]["val"], ciders),
         "best": examples[:shown],
         "worst": examples[shown:],
@@ -127,6 +132,19 @@ def _oracle(truth: References, choices: list[Choice]) -> dict[str, float]:
     return {metric: float(value) for metric, value in truth.score_captions(best).totals().items()}
 
 
+def _by_confidence(choices: list[Choice], ciders: np.ndarray, validation: np.ndarray) -> dict[str, Any]:
+    """How well the confidence ranks the captions, and how often those of each level are good."""
+    confidences, good = np.array([choice.confidence for choice in choices]), is_good(ciders, validation)
+    order = np.argsort(-confidences, kind="stable")
+    return {
+        "halves": [ciders[half].mean() for half in np.array_split(order, 2)],
+        "groups": [
+            {"confidence": confidences[group].mean(), "good": good[group].mean(), "CIDEr": ciders[group].mean()}
+            for group in np.array_split(order, _CONFIDENCE_GROUPS)
+        ],
+    }
+
+
 def _by_category(categories: list[str | None], ciders: np.ndarray) -> list[dict[str, Any]]:
     groups = defaultdict(list)
     for category, cider in zip(categories, ciders, strict=True):
@@ -134,9 +152,3 @@ def _by_category(categories: list[str | None], ciders: np.ndarray) -> list[dict[
             groups[category].append(cider)
     rows = [{"category": name, "clips": len(each), "CIDEr": np.mean(each)} for name, each in groups.items()]
     return sorted(rows, key=lambda row: -row["CIDEr"])
-
-
-def _frame_strip(clip: Clip) -> str:
-    """Four frames side by side, as base64 JPEG."""
-    strip = np.hstack(list(sample_frames(clip, Fit(scale=96), 4)))
-    return base64.b64encode(cv2.imencode(".jpg", strip[:, :, ::-1], [cv2.IMWRITE_JPEG_QUALITY, 80])[1].data).decode()
