@@ -7,7 +7,7 @@ from vidcap.data.video import Clip, Fit, Sampling, sample_together
 SAMPLING = Sampling(Fit(stretch=(32, 32)), frames=4)
 
 _FLAT = 8  # levels of 255, between the darkest and the brightest pixel
-_UNRELATED = 0.3  # the correlation of neighbouring pixels
+_UNRELATED = 0.5  # the correlation of neighbouring pixels, which scaling alone takes to 0.3
 
 
 def is_blank(clip: Clip) -> bool:
