@@ -1,24 +1,35 @@
-"""What the steps of one pipeline run share: its job, its folders on the volume, and the record of how it went."""
+"""What the steps of one pipeline run share: its job, its folders on the volume, and the way a step starts and ends."""
 
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from vidcap.components.supervisor import supervise
 from vidcap.errors import VidcapError, shown
 from vidcap.recipes.job import Job
 from vidcap.settings.schema import from_plain, to_plain
 from vidcap.stages.helpers.layout import Layout
-from vidcap.storage import read_json, write_json
+from vidcap.storage import write_json
 
 VOLUME_VARIABLE = "VIDCAP_VOLUME"
+# KFP's launcher shares a step's container, and would take AWS_* for the settings of its own artifact store.
+S3_PREFIX = "VIDCAP_"
+S3_SETTINGS, S3_KEYS = ("AWS_ENDPOINT_URL", "AWS_DEFAULT_REGION"), ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+TERMINATION_LOG = Path("/dev/termination-log")  # the kubelet puts its text in the pod's status, and Argo in the run's
 
+_STOPPED = "it crashed or was stopped"
+_TERMINATION_BYTES = 1000  # of the 4,096 that a pod's containers share
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 # KFP, Argo and the kubelet expand {{...}}, [[...]] and $(...) in parameters. kfp.local also rewrites these two words.
 _EXPANDED = re.compile(r"[{}\[\]$]|(?<=python)3|(?<=/kfp)-")
+
+
+def is_literal(text: str) -> bool:
+    """Whether a parameter with this text reaches a step unchanged."""
+    return not _EXPANDED.search(text)
 
 
 def pack(job: Job) -> str:
@@ -43,23 +54,78 @@ def layout_of(launch: str) -> Layout:
 
 
 @contextmanager
-def step(launch: str, name: str) -> Iterator[Layout]:
-    """Run a step and record how it ended, for the exit handler. A user's error ends the pod without a traceback."""
-    layout = layout_of(launch)
-    record = layout.output("steps") / f"{name}.json"
+def pod() -> Iterator[None]:
+    """The body of any component. A failure's reason goes to the pod's status, and a user's error has no traceback."""
+    supervise()
+    for name in (*S3_SETTINGS, *S3_KEYS):
+        if value := os.environ.get(S3_PREFIX + name):
+            os.environ[name] = value
+    _leave_message(_STOPPED)
     try:
-        write_json(record, {"failure": "it was stopped, for example for lack of memory"})
-    except PermissionError as error:
-        raise SystemExit(f"Cannot write to {layout.workspace}. Let user {os.getuid()} write to the volume.") from error
-    try:
-        yield layout
-    except VidcapError as error:
-        write_json(record, {"failure": shown(str(error))})
-        raise SystemExit(shown(f"Error: {error}")) from error
+        yield
     except Exception as error:
-        write_json(record, {"failure": shown(f"{type(error).__name__}: {error}")})
+        _leave_message(reason_of(error))
+        if isinstance(error, VidcapError):
+            raise SystemExit(f"Error: {reason_of(error)}") from error
         raise
-    write_json(record, {"failure": None})
+    _leave_message("")
+
+
+def reason_of(error: Exception) -> str:
+    return shown(str(error) if isinstance(error, VidcapError) else f"{type(error).__name__}: {error}")
+
+
+def _leave_message(text: str) -> None:
+    with suppress(OSError), TERMINATION_LOG.open("r+b") as file:  # outside a pod there is no such file
+        file.truncate()
+        file.write(text.encode()[:_TERMINATION_BYTES].decode(errors="ignore").encode())
+
+
+@contextmanager
+def writing_to(volume: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise VidcapError(
+            f"Cannot write to {volume}: {error.strerror}. "
+            f"Let user {os.getuid()} write and lock files on the volume, and check that it has room."
+        ) from error
+
+
+@contextmanager
+def step(launch: str, name: str) -> Iterator[Layout]:
+    """Run a step and record how it ended, for the exit handler."""
+    with pod():
+        layout = layout_of(launch)
+        record = layout.output("steps") / f"{name}.json"
+        with writing_to(layout.workspace):
+            write_json(record, {"failure": _STOPPED, "stopped": True})
+        try:
+            reopen(layout, launch)
+            yield layout
+        except Exception as error:
+            write_json(record, {"failure": reason_of(error)})
+            raise
+        write_json(record, {"failure": None})
+
+
+def job_file(layout: Layout) -> Path:
+    """The job as `begin` has settled it."""
+    return layout.output("begin") / "job.json"
+
+
+def closed_marker(layout: Layout) -> Path:
+    """Present from the time that the exit handler marks the MLflow run as failed or killed."""
+    return layout.output("begin") / "closed"
+
+
+def reopen(layout: Layout, launch: str) -> None:
+    """The first step after KFP's Retry sets the MLflow run going again."""
+    if closed_marker(layout).exists():
+        from vidcap.tracking.runs import reopen_run
+
+        reopen_run(layout.workspace, unpack(job_file(layout).read_text()).experiment, launch)
+        closed_marker(layout).unlink(missing_ok=True)
 
 
 def run(launch: str, stage: str, item: str = "") -> Path:
@@ -69,18 +135,3 @@ def run(launch: str, stage: str, item: str = "") -> Path:
 
         run_stage(layout, stage, item)
     return layout.output(stage, item)
-
-
-def failure(layout: Layout) -> str | None:
-    """Why the run fell short, if it did. KFP's own status gives no reason, and can miss a failure inside a loop."""
-    steps = {path.stem: read_json(path)["failure"] for path in sorted(layout.output("steps").glob("[!.]*.json"))}
-    if reasons := [f"{name} failed: {reason}" for name, reason in steps.items() if reason]:
-        return "\n".join(reasons)
-    return None if "promote" in steps else "A step did not start. See the run in Kubeflow Pipelines."
-
-
-def clear(layout: Layout) -> None:
-    """Free the space of a run whose results are in MLflow and the remote. The records stay, for a repeated exit."""
-    for folder in layout.outputs.iterdir():
-        if folder.name not in ("steps", "promote"):
-            shutil.rmtree(folder, ignore_errors=True)

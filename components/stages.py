@@ -6,15 +6,16 @@ from vidcap.components.declaring import component
 
 
 @component
-def fetch(launch: str, job: str) -> str:
+def fetch(launch: str) -> str:
     """Copy the job's S3 data to the volume, and return the job with the paths of the copies."""
-    from vidcap.components.launch import pack, step, unpack
+    from vidcap.components.launch import job_file, pack, step, unpack
     from vidcap.stages.fetch import fetch_job
     from vidcap.stages.push import check_remote
 
     with step(launch, "fetch") as layout:
-        check_remote(unpack(job).remote, layout.state)  # here, since this step has the store's keys
-        return pack(fetch_job(unpack(job), layout.state))
+        job = unpack(job_file(layout).read_text())
+        check_remote(job.remote, layout.state)  # here, since this step has the store's keys
+        return pack(fetch_job(job, layout.state))
 
 
 @component

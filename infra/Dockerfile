@@ -44,7 +44,9 @@ RUN /opt/venv/bin/pip install --no-cache-dir --no-index --no-deps --no-build-iso
     && rm -rf /opt/source
 
 # /tmp is the only folder of the image that a process writes to.
-ENV PATH=/opt/venv/bin:$PATH \
+# GKE mounts NVIDIA's driver under /usr/local/nvidia, and leaves it to the image to look there.
+ENV PATH=/opt/venv/bin:$PATH:/usr/local/nvidia/bin \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64 \
     HOME=/tmp \
     PYTHONUNBUFFERED=1 \
     MLFLOW_DISABLE_TELEMETRY=true \

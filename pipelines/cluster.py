@@ -1,7 +1,7 @@
 """The settings of a cluster: its image, volume and bucket, and the pod of each step."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Any, Literal
 
@@ -12,6 +12,15 @@ from vidcap.settings.schema import Count, Natural, Range, from_plain
 
 _DEFAULTS = Path(__file__).with_name("defaults.yaml")
 _BYTES = re.compile(r"\d+(\.\d+)?[MGT]i?")
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_LONGEST_SECONDS = 2**31 - 1
+
+
+def seconds(duration: str) -> int:
+    found = re.fullmatch(r"(\d+)([smhd])", duration)
+    if not found or not 0 < (count := int(found[1]) * _UNITS[found[2]]) <= _LONGEST_SECONDS:
+        raise VidcapError(f"A deadline is a duration such as 90s, 20m, 12h or 7d, not '{duration}'.")
+    return count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +38,7 @@ class Pod:
     gpus: Natural
     shared_memory: str
     retries: Natural
+    deadline: str | None
     tolerations: tuple[Toleration, ...]
     node_selector: dict[str, str]
 
@@ -36,25 +46,48 @@ class Pod:
         for size in (self.memory, self.shared_memory):
             if not _BYTES.fullmatch(size):
                 raise VidcapError(f"A pod's memory is a size such as 512Mi or 8Gi, not '{size}'.")
+        if self.deadline is not None:
+            seconds(self.deadline)
+
+    @property
+    def memory_bytes(self) -> float:
+        number, unit = self.memory.rstrip("MGTi"), self.memory.lstrip("0123456789.")
+        return float(number) * (1024 if unit.endswith("i") else 1000) ** (2 + "MGT".index(unit[0]))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cluster:
     image: str
+    image_pull_secrets: tuple[str, ...]
     claim: str
     mount: str
     bucket: str
     service_account: str
     mlflow_url: str
     shards: Count
+    max_parallel_pods: Count | None
+    deadline: str | None
     gpu_resource: str
-    retry_policy: Literal["Always", "OnFailure", "OnError", "OnTransientError"] | None
+    retry_policy: Literal["auto", "Always", "OnFailure", "OnError", "OnTransientError"] | None
     keep_outputs: bool
     pods: dict[str, Pod]
 
     def __post_init__(self) -> None:
         if not PurePosixPath(self.mount).is_absolute():
             raise VidcapError(f"Setting 'mount' must be an absolute path, not '{self.mount}'.")
+        if self.deadline is not None:
+            seconds(self.deadline)
+
+    @property
+    def remote(self) -> str:
+        """Where features are pushed unless a job says otherwise."""
+        return f"s3://{self.bucket}/features"
+
+    def for_server(self, knows_retry_policy: bool) -> "Cluster":
+        """The settings with `retry_policy` settled for one KFP server."""
+        if self.retry_policy == "auto":
+            return replace(self, retry_policy="Always" if knows_retry_policy else None)
+        return self
 
 
 def load_cluster(path: Path | None = None, **changes: Any) -> Cluster:

@@ -1,13 +1,16 @@
 # Every cluster setting with its default. The `spec` of the file given with --cluster is laid over these.
 image: vidcap:cpu
+image_pull_secrets: []             # the names of Secrets for a private registry
 claim: vidcap-data                 # the ReadWriteMany volume
 mount: /data                       # where the pods see it
 bucket: vidcap                     # holds MLflow's artifacts and, unless --remote says otherwise, the features
 service_account: vidcap-runner
 mlflow_url: http://localhost:5000  # MLflow as a browser reaches it, for the link in the KFP UI
 shards: 1                          # pods that extract features side by side
+max_parallel_pods: null            # the most steps of one run at a time; null sets no limit
+deadline: 7d                       # for a whole run, waiting included; null sets none
 gpu_resource: nvidia.com/gpu
-retry_policy: Always               # null for a KFP server before 2.18, which does not know this field
+retry_policy: auto                 # Always on KFP 2.18; null, which retries inside the pod, on 2.17 and for `compile`
 keep_outputs: false                # true keeps a successful run's folders on the volume; a failed run's always stay
 pods:
   default:                         # what a step's own entry leaves out
@@ -16,9 +19,11 @@ pods:
     gpus: 0
     shared_memory: 1Gi
     retries: 2
+    deadline: null                 # for one attempt, from when a node takes its pod
     tolerations: []
     node_selector: {}
-  begin: {cpu: 0.5, memory: 1Gi}
+  begin: {cpu: 0.5, memory: 1Gi, deadline: 20m}  # it is the first to pull the image and mount the volume
+  track: {cpu: 0.5, memory: 1Gi, deadline: 30m}
   fetch: {memory: 2Gi}
   plan: {memory: 8Gi, retries: 1}
   validate: {cpu: 4, memory: 8Gi, retries: 1}
@@ -32,4 +37,4 @@ pods:
   ensemble: {cpu: 4, memory: 12Gi}
   register: {memory: 8Gi}
   promote: {cpu: 2, memory: 12Gi}
-  finish: {cpu: 0.5, memory: 1Gi}
+  finish: {cpu: 0.5, memory: 1Gi, deadline: 1h}

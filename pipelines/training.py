@@ -1,57 +1,71 @@
 """The graph of the stages as a Kubeflow pipeline, with extraction spread over shards."""
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from functools import partial
+from typing import Any, Optional
 
-from kfp import compiler, dsl
+from kfp import dsl, kubernetes
 
 from vidcap.components import lifecycle, stages
+from vidcap.components.ending import WORKFLOW_VARIABLE
 from vidcap.components.launch import pack
 from vidcap.pipelines.cluster import Cluster
-from vidcap.pipelines.pods import configure
+from vidcap.pipelines.compiling import add_step, pipeline_config, to_yaml
 from vidcap.recipes.job import Job
 from vidcap.stages.graph import STAGES
 
 
-def build_pipeline(cluster: Cluster, job: Job) -> Any:
-    """The pipeline for a cluster. `job` and the number of shards are only the defaults of its two parameters."""
-    default_job = pack(job)
+def build_pipeline(cluster: Cluster, job: Job | None = None) -> Any:
+    """The pipeline for a cluster. `job` and the number of shards are only the defaults of two of its parameters."""
+    default_job, step = pack(job) if job else "", partial(add_step, cluster)
 
-    def step(component: Any, *upstream: dsl.PipelineTask, **inputs: Any) -> dsl.PipelineTask:
-        task = component(launch=dsl.PIPELINE_JOB_ID_PLACEHOLDER, **inputs).after(*upstream)
-        configure(task, component.name, cluster)
-        return task
-
-    @dsl.pipeline(name="vidcap")
-    def pipeline(job: str = default_job, shards: int = cluster.shards) -> None:
-        """From captioned videos to a registered captioning model.
+    @dsl.pipeline(name="vidcap", pipeline_config=pipeline_config(cluster))
+    def pipeline(
+        videos: str = "",
+        captions: list[str] = [],  # noqa: B006 (KFP only copies it)
+        recipe: str = "",
+        seed: Optional[int] = None,  # noqa: UP045 (KFP does not read `int | None`)
+        name: str = "",
+        shards: int = cluster.shards,
+        job: str = default_job,
+    ) -> None:
+        """From captioned videos to a registered captioning model. With no data, it runs the demo.
 
         Args:
-            job: The data, the recipe and its seed, as JSON.
+            videos: The folder of videos, as an s3:// URL or a path on the volume.
+            captions: The caption files, each as FILE or SPLIT=FILE. With none, the captions are beside the videos.
+            recipe: A built-in recipe's name, or a YAML file on the volume.
+            seed: The recipe's seed.
+            name: The registered model's name.
             shards: How many pods extract features side by side.
+            job: All settings as JSON, as `vidcap submit` writes them. The other fields override it unless empty.
         """
-        begin = step(lifecycle.begin, job=job, shards=shards, mlflow_url=cluster.mlflow_url)
-        with dsl.ExitHandler(step(lifecycle.finish, job=job, keep_outputs=cluster.keep_outputs), name="stages"):
-            fetch = step(stages.fetch, job=job)
-            tasks = {"plan": step(stages.plan, job=fetch.output)}
-            for stage in STAGES:
-                component, upstream = getattr(stages, stage.name), [tasks[name] for name in stage.after]
-                if stage.name == "extract":  # the shards fill the per-clip cache, and the stage then only gathers
-                    with dsl.ParallelFor(begin.outputs["indices"], name="shards") as index:
-                        upstream = [step(stages.shard, *upstream, index=index, count=shards)]
-                if stage.for_each:
-                    with dsl.ParallelFor(begin.outputs[stage.for_each], name=stage.for_each) as name:
-                        tasks[stage.name] = step(component, *upstream, name=name)
-                else:
-                    tasks[stage.name] = step(component, *upstream)
+        form = {"videos": videos, "captions": captions, "recipe": recipe, "seed": seed, "name": name}
+        # No deadline ends an exit handler that cannot start, so `begin` first proves the image and the volume.
+        begin = step(lifecycle.begin, job=job, shards=shards, remote=cluster.remote, **form)
+        finish = step(lifecycle.finish, keep_outputs=cluster.keep_outputs)
+        kubernetes.use_field_path_as_env(finish, WORKFLOW_VARIABLE, "metadata.labels['workflows.argoproj.io/workflow']")
+        with dsl.ExitHandler(finish, name="stages"):
+            fetch = step(stages.fetch, step(lifecycle.track, begin, mlflow_url=cluster.mlflow_url))
+            _add_stages(cluster, begin, step(stages.plan, job=fetch.output), shards)
 
     return pipeline
 
 
-def compile_pipeline(cluster: Cluster, job: Job) -> str:
-    """The pipeline as the YAML that KFP takes: its graph, then its Kubernetes settings."""
-    with TemporaryDirectory() as folder:
-        path = Path(folder, "pipeline.yaml")
-        compiler.Compiler().compile(build_pipeline(cluster, job), str(path))
-        return path.read_text(encoding="utf-8")
+def _add_stages(cluster: Cluster, begin: dsl.PipelineTask, plan: dsl.PipelineTask, shards: int) -> None:
+    step, limit, tasks = partial(add_step, cluster), cluster.max_parallel_pods, {"plan": plan}
+    for stage in STAGES:
+        # KFP can limit only a loop, so under a limit each stage also waits for the one before it.
+        after = dict.fromkeys([*stage.after, list(tasks)[-1]]) if limit else stage.after
+        component, upstream = getattr(stages, stage.name), [tasks[name] for name in after]
+        if stage.name == "extract":  # the shards fill the per-clip cache, and the stage then only gathers
+            with dsl.ParallelFor(begin.outputs["indices"], name="shards", parallelism=limit) as index:
+                upstream = [step(stages.shard, *upstream, index=index, count=shards)]
+        if stage.for_each:
+            with dsl.ParallelFor(begin.outputs[stage.for_each], name=stage.for_each, parallelism=limit) as name:
+                tasks[stage.name] = step(component, *upstream, name=name)
+        else:
+            tasks[stage.name] = step(component, *upstream)
+
+
+def compile_pipeline(cluster: Cluster, job: Job | None = None) -> str:
+    return to_yaml(build_pipeline(cluster, job))

@@ -1,4 +1,4 @@
-# The account of the pipeline's pods. vidcap never calls Kubernetes; these rights are for KFP's and Argo's containers.
+# The account of the pipeline's pods.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -12,6 +12,9 @@ rules:
   - apiGroups: [argoproj.io]  # Argo reports each step's outcome
     resources: [workflowtaskresults]
     verbs: [create, patch]
+  - apiGroups: [argoproj.io]  # the step `finish` asks whether its run was terminated, and why a pod failed
+    resources: [workflows]
+    verbs: [get]
   - apiGroups: [""]  # the launcher finds KFP's artifact store
     resources: [configmaps]
     resourceNames: [kfp-launcher]

@@ -8,16 +8,26 @@ import click
 
 from vidcap.cli.options import emit, job_options, json_option
 from vidcap.cli.output import Output, overwrite_option
-from vidcap.errors import VidcapError
+from vidcap.errors import VidcapError, shown
 from vidcap.progress import say
 
 if TYPE_CHECKING:
+    from vidcap.pipelines.client import Client
     from vidcap.pipelines.cluster import Cluster
+    from vidcap.pipelines.submission import Launch
 
 
-def _cluster_options(command: Callable[..., None]) -> Callable[..., None]:
+def server_options(required: bool) -> Callable[[Any], Any]:
+    host = click.option("--host", required=required, help="The URL of Kubeflow Pipelines.")
+    namespace = click.option("--namespace", help="Your profile's namespace, on a multi-user cluster.")
+    token = click.option(
+        "--token", envvar="KFP_TOKEN", show_envvar=True, help="A bearer token, on a multi-user cluster."
+    )
+    return lambda command: host(namespace(token(command)))
+
+
+def cluster_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in (
-        click.option("--shards", type=click.IntRange(1), help="How many pods extract features side by side."),
         click.option("--image", help="The image of every step, in place of the one in the cluster settings."),
         click.option("--cluster", "settings", type=click.Path(path_type=Path), help="An overlay's cluster.yaml."),
     ):
@@ -25,7 +35,10 @@ def _cluster_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _load(settings: Path | None, **changes: Any) -> "Cluster":
+shards_option = click.option("--shards", type=click.IntRange(1), help="How many pods work on the clips side by side.")
+
+
+def load_settings(settings: Path | None, **changes: Any) -> "Cluster":
     from vidcap.pipelines.cluster import load_cluster
 
     return load_cluster(settings, **{key: value for key, value in changes.items() if value is not None})
@@ -34,7 +47,8 @@ def _load(settings: Path | None, **changes: Any) -> "Cluster":
 @click.command("compile")
 @click.option("--out", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The YAML file to write.")
 @overwrite_option
-@_cluster_options
+@cluster_options
+@shards_option
 @job_options
 @json_option
 def compile_command(
@@ -54,11 +68,12 @@ def compile_command(
     from vidcap.pipelines.training import compile_pipeline
 
     output = Output(out, "compile", overwrite)
-    if not any(options[key] for key in ("demo", "videos", "captions", "features")):
-        say("No data was named, so the pipeline's default job is the demo.")
-        options["demo"] = True
-    cluster = _load(settings, image=image, shards=shards)
-    pipeline = compile_pipeline(cluster, make_cluster_job(cluster, **options))
+    no_data = not any(options[key] for key in ("demo", "videos", "captions", "features"))
+    if no_data:
+        say("No data was named, so a run is the demo unless its form names some.")
+    cluster = load_settings(settings, image=image, shards=shards)
+    job = make_cluster_job(cluster, **options | {"demo": options["demo"] or no_data})
+    pipeline = compile_pipeline(cluster, None if job == make_cluster_job(cluster, demo=True) else job)
     with output.writing() as draft:
         draft.write_text(pipeline, encoding="utf-8")
     say(f"Wrote {out}. Upload it in the KFP UI, and run it with the service account {cluster.service_account}.")
@@ -67,12 +82,11 @@ def compile_command(
 
 
 @click.command("submit")
-@click.option("--host", required=True, help="The URL of Kubeflow Pipelines.")
-@click.option("--namespace", help="Your profile's namespace, on a multi-user cluster.")
-@click.option("--token", envvar="KFP_TOKEN", show_envvar=True, help="A bearer token, on a multi-user cluster.")
+@server_options(required=True)
 @click.option("--wait", is_flag=True, help="Follow the run to its end, and fail if it does.")
-@click.option("--schedule", metavar="CRON", help="Run on a crontab's schedule, such as '0 3 * * 1', instead of now.")
-@_cluster_options
+@click.option("--schedule", metavar="CRON", help="Run on a crontab's schedule in UTC, such as '0 3 * * 1'.")
+@cluster_options
+@shards_option
 @job_options
 @json_option
 def submit_command(
@@ -91,26 +105,52 @@ def submit_command(
 
     Give data as s3:// URLs or paths on the volume. --experiment names the experiment in both KFP and MLflow.
     """
+    from vidcap.components.form import fields_of
+    from vidcap.components.launch import pack
+    from vidcap.pipelines.client import Client
     from vidcap.pipelines.jobs import make_cluster_job
-    from vidcap.pipelines.submission import Server
+    from vidcap.pipelines.submission import Launch, fitted
     from vidcap.pipelines.training import compile_pipeline
+
+    check_timing(wait, schedule)
+    client, cluster = Client(host, token, namespace), load_settings(settings, image=image)
+    job = make_cluster_job(cluster, **options)
+    launch = Launch(
+        compile_pipeline(fitted(cluster, client)),
+        job.experiment,
+        f"{job.model_name} {job.recipe.name} seed {job.recipe.seed}",
+        cluster.service_account,
+        fields_of(job) | {"job": pack(job), "shards": shards or cluster.shards},
+    )
+    send(client, launch, wait, schedule, as_json)
+
+
+def check_timing(wait: bool, schedule: str | None) -> None:
+    from vidcap.pipelines.submission import with_seconds
 
     if wait and schedule is not None:
         raise VidcapError("A schedule has no end to wait for. Leave out --wait or --schedule.")
-    server = Server(host, token, namespace)
-    cluster = _load(settings, image=image, shards=shards)
-    job = make_cluster_job(cluster, **options)
-    name = f"{job.model_name} {job.recipe.name} seed {job.recipe.seed}"
-    launch = (compile_pipeline(cluster, job), job.experiment, name, cluster.service_account)
-    result = server.start(*launch) if schedule is None else server.schedule(*launch, schedule)
-    say(f"{'Started' if schedule is None else 'Scheduled'}: {result['url']}")
+    if schedule is not None:
+        with_seconds(schedule)
+
+
+def send(client: "Client", launch: "Launch", wait: bool, schedule: str | None, as_json: bool) -> None:
+    """Start or schedule any pipeline, and report on it as the options ask."""
+    from vidcap.pipelines import submission, watching
+
+    if schedule is None:
+        result = submission.start(client, launch)
+        say(f"Started: {result['url']}")
+    else:
+        result = submission.schedule(client, launch, schedule)
+        say(f"Scheduled: {result['url']}\nTimes are in UTC, unless KFP's cronScheduleTimezone names another zone.")
     if wait:
-        result["state"] = server.wait(result["run_id"], cluster.pods)
+        result |= watching.wait(client, result["run_id"])
         say(f"The run ended: {result['state'].lower()}.")
     if as_json:
         emit(result)
-    if wait and result["state"] != "SUCCEEDED":
-        raise click.ClickException(f"The run did not succeed. Its steps' logs are at {result['url']}")
+    if "reason" in result:
+        raise click.ClickException(shown(f"{result['reason']}\nThe steps' logs are at {result['url']}"))
 
 
 COMMANDS = (compile_command, submit_command)

@@ -15,6 +15,8 @@ from vidcap.tracking.store import artifact_location, connected
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+_FAILURE_TAG = "vidcap.failure"
+
 
 def experiment_id(client: "MlflowClient", workspace: Path, name: str) -> str:
     from mlflow.exceptions import MlflowException
@@ -52,8 +54,17 @@ def end_run(workspace: Path, experiment: str, launch: str, status: str, reason: 
         if status == "KILLED" and client.get_run(run_id).info.status != "RUNNING":
             return
         if reason:
-            client.set_tag(run_id, "vidcap.failure", shown(reason)[:4000])
+            client.set_tag(run_id, _FAILURE_TAG, shown(reason)[:4000])
         client.set_terminated(run_id, status)
+
+
+def reopen_run(workspace: Path, experiment: str, launch: str) -> None:
+    """Undo `end_run`, for a pipeline run that goes on after all."""
+    _, run_id = open_run(workspace, experiment, launch)
+    with connected(workspace) as client, FileLock(workspace / ".mlflow.lock"):  # several steps may restart at once
+        client.update_run(run_id, "RUNNING")
+        if _FAILURE_TAG in client.get_run(run_id).data.tags:
+            client.delete_tag(run_id, _FAILURE_TAG)
 
 
 @contextmanager

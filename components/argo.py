@@ -1,0 +1,84 @@
+"""Read the Argo Workflow behind a run. KFP's own API gives the states of its tasks, but never the reasons."""
+
+import base64
+import gzip
+import json
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from vidcap.errors import printable
+
+# A pod's node is named by its path through the graph, such as run.root.loop.iteration-iterations(1:1).shard.executor(0)
+_POD = re.compile(r"\.(?P<step>[\w-]+)(?P<main>\.executor)?(\((?P<attempt>\d+)\))?$")
+_ITERATION = re.compile(r"iterations\((\d+):")
+_EXIT = re.compile(r"^main: (?P<how>\w+) \(exit code \d+\)(: (?P<message>.*))?$", re.DOTALL)
+_STARTING = ("PodInitializing", "ContainerCreating")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One pod of a step."""
+
+    step: str
+    iteration: int | None  # in a loop
+    number: int  # from 0
+    phase: str  # Pending, Running, Succeeded, Failed or Error
+    message: str  # what the pod waits for, or why it failed
+
+    @property
+    def label(self) -> str:
+        return self.step if self.iteration is None else f"{self.step}[{self.iteration}]"
+
+    @property
+    def failed(self) -> bool:
+        return self.phase in ("Failed", "Error")
+
+
+@dataclass(frozen=True)
+class Workflow:
+    attempts: tuple[Attempt, ...]  # in the order in which they started
+    terminated: bool
+    message: str  # why it failed, where no pod is the cause
+
+    @classmethod
+    def parse(cls, manifest: dict[str, Any]) -> "Workflow":
+        status = manifest.get("status") or {}
+        packed = status.get("compressedNodes")
+        nodes = json.loads(gzip.decompress(base64.b64decode(packed))) if packed else status.get("nodes") or {}
+        pods = [node for node in nodes.values() if node.get("type") == "Pod"]
+        pods.sort(key=lambda node: (node.get("startedAt") or "", node["name"]))
+        attempts = tuple(filter(None, map(_attempt, pods)))
+        # KFP terminates a run by giving it a deadline of zero.
+        terminated = manifest.get("spec", {}).get("activeDeadlineSeconds") == 0
+        return cls(attempts, terminated, printable(status.get("message", "")))
+
+    def latest(self) -> list[Attempt]:
+        """The last attempt of each step."""
+        return list({attempt.label: attempt for attempt in self.attempts}.values())
+
+    def failures(self, without: str = "") -> list[str]:
+        failed = (attempt for attempt in self.latest() if attempt.failed and attempt.step != without)
+        return [f"{attempt.label} failed: {attempt.message}" for attempt in failed]
+
+
+def _attempt(node: dict[str, Any]) -> Attempt | None:
+    """KFP's driver pod prepares each step. It counts as the step's only when it is stuck or has failed."""
+    if not (found := _POD.search(node["name"])):
+        return None
+    phase, message = node.get("phase", "Pending"), _reason(node.get("message", ""))
+    if not (found["main"] or (message and phase != "Succeeded")):
+        return None
+    step = found["step"] if found["main"] else found["step"].removesuffix("-driver")
+    iteration = _ITERATION.search(node["name"])
+    return Attempt(step, int(iteration[1]) if iteration else None, int(found["attempt"] or 0), phase, message)
+
+
+def _reason(message: str) -> str:
+    if message in _STARTING:
+        return ""
+    if not (ended := _EXIT.match(message)):
+        return printable(message)
+    if ended["how"] == "OOMKilled":
+        return "it ran out of memory. Raise its `memory` under `pods` in the cluster settings."
+    return ended["message"] or message
