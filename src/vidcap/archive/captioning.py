@@ -1,21 +1,20 @@
 """From videos to rows, a batch at a time: one row for each video, span or shot."""
 
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import asdict, dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, NamedTuple, TypeVar
 
 from vidcap.archive.rows import Row
 from vidcap.archive.sources import Source, Video
 from vidcap.data.video import Clip, duration, spans
 from vidcap.data.workers import results, streams
-from vidcap.errors import ClipError
+from vidcap.errors import ClipError, VidcapError
+from vidcap.settings.schema import Range
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from vidcap.captioner import Captioner
     from vidcap.ensemble.ensemble import Choice
 
@@ -28,9 +27,13 @@ _SAMPLED_BYTES = 512 * 2**20  # and so does a batch of shots, by their frames
 @dataclass(frozen=True, kw_only=True)
 class Options:
     category: str | None = None
-    every: float | None = None
+    every: Annotated[float, Range(0.1)] | None = None
     shots: bool = False
     explain: bool = False
+
+    def __post_init__(self) -> None:
+        if self.every and self.shots:
+            raise VidcapError("Give --every or --shots, not both.")
 
     @property
     def timed(self) -> bool:
@@ -75,7 +78,7 @@ def caption_videos(
                     yield Captioned(part, _row(part, outcome, captioner, options), not at % size or at == len(group))
 
 
-def _groups(items: Iterable[T], size: int, share: "Callable[[T], float]") -> Iterator[list[T]]:
+def _groups(items: Iterable[T], size: int, share: Callable[[T], float]) -> Iterator[list[T]]:
     """Lists of `size` items, or fewer once their shares add up to 1."""
     group, total = list[T](), 0.0
     for item in items:

@@ -48,11 +48,15 @@ class Ledger:
     def load(self, rows: Iterable[Row]) -> None:
         """Take these as the rows that the table has. If reading them fails, nothing changes."""
         old, strays, columns = DiskIndex[Row](), DiskIndex[str](), {"stamp": None}
+        unlisted = DiskIndex[Row]()
         for row in rows:
             old.add(key := self.source.key(row["video"]), row)
             columns |= {name: cell for name, cell in row.items() if name not in columns}
-            if not self.videos[key] and (stamp := stamp_of(row)) and not stamp.number:
-                strays.add(stamp.source, key)
+            if not self.videos[key]:
+                unlisted.add(key, row)
+                if (stamp := stamp_of(row)) and not stamp.number and stamp.source != _UNREADABLE:
+                    strays.add(stamp.source, key)
+        self._unlisted = unlisted  # unlike in `_old`, rows stay here when their video turns up under another name
         self._old, self._strays, self.columns = old, strays, columns_for(self.options, columns)
         for video in self.videos if len(strays) else ():
             for source in self._sources[self.source.key(video.name)]:
@@ -120,7 +124,8 @@ class Ledger:
             return Standing(old, set(), True, outdated=True)
         staying = [row for row, edit in zip(old, edited, strict=True) if edit or self._is_current(row, source)]
         done = {stamp.number: stamp.last for stamp in map(stamp_of, staying) if stamp}
-        new = {stamp.number: (row, stamp) for row in self._new[self._work(key, source)] if (stamp := stamp_of(row))}
+        attempts = sorted(self._new[self._work(key, source)], key=lambda row: "caption" in row)  # a success wins
+        new = {stamp.number: (row, stamp) for row in attempts if (stamp := stamp_of(row))}
         added = [row for number, (row, _) in sorted(new.items()) if number not in done]
         done |= {number: stamp.last for number, (row, stamp) in new.items() if "caption" in row}
         complete = bool(done) and done[max(done)] and len(done) == max(done) + 1
@@ -142,7 +147,7 @@ class Ledger:
         """A video with no rows takes over those of one with the same content that is no longer there."""
         key = self.source.key(video.name)
         for former in () if self._old[key] else self._strays[source]:
-            rows = self._old[former]
+            rows = self._unlisted[former]
             moved = [renamed(row, video.name) if stamp_of(row) else row | {"video": video.name} for row in rows]
             if rows and all(moved) and self.source.is_gone(rows[0]["video"]):
                 self._old.remove(former)

@@ -27,13 +27,17 @@ class Video(NamedTuple):
     tag: str = ""  # what its store says of its content
 
 
+def in_order_of_paths(videos: Iterable[Video]) -> Iterator[Video]:
+    index = DiskIndex[Video]()
+    for video in videos:
+        index.add(video.relative.replace("/", "\0"), video)
+    yield from index.by_key()
+
+
 def list_files(paths: Sequence[Path]) -> DiskIndex[Video]:
     listed = DiskIndex[Video]()
     for source in paths:
-        found = DiskIndex[Video]()
-        for relative, path in videos_in(source):
-            found.add(relative.replace("/", "\0"), Video(str(path), relative))
-        for video in found.by_key():
+        for video in in_order_of_paths(Video(str(path), relative) for relative, path in videos_in(source)):
             listed.add("", video)
     return listed
 

@@ -95,10 +95,7 @@ class Table:
         return _signature(self._path)
 
     def _load(self) -> None:
-        try:
-            self._ledger.load(read_rows(self._given, self._form))
-        except VidcapError as error:
-            raise type(error)(f"{error} To start anew, name another file, or add --overwrite.") from error
+        self._ledger.load(read_rows(self._given, self._form))
 
     def _has_edits(self) -> bool:
         try:

@@ -10,9 +10,19 @@ import click
 
 from vidcap.archive.formats import SUBTITLES, TABLES, as_text, write_rows
 from vidcap.archive.rows import Model, Row
-from vidcap.cli.options import PATH, emit, features_option, json_option, model_option, name_option, workspace_option
+from vidcap.cli import cluster_captioning
+from vidcap.cli.options import (
+    PATH,
+    captioning_options,
+    emit,
+    features_option,
+    json_option,
+    model_option,
+    name_option,
+    workspace_option,
+)
 from vidcap.cli.output import Output, overwrite_option
-from vidcap.errors import printable
+from vidcap.errors import VidcapError, printable
 from vidcap.progress import reporting, say
 
 if TYPE_CHECKING:
@@ -23,28 +33,6 @@ if TYPE_CHECKING:
     from vidcap.captioner import Captioner
 
 _CANDIDATES_PRINTED = 10
-
-
-def captioning_options(command: Any) -> Any:
-    """What decides an archive's rows, on one machine and on a cluster."""
-    options = (
-        click.option("--category", help="The videos' category, for a model that was trained with categories."),
-        click.option("--explain", is_flag=True, help="Give the candidates and their scores."),
-        click.option(
-            "--every", type=click.FloatRange(0.1), metavar="SECONDS", help="Caption each span of this length."
-        ),
-        click.option("--shots", is_flag=True, help="Find the cuts, and caption each shot."),
-        click.option(
-            "--other-versions",
-            type=click.Choice(["refuse", "keep", "redo"]),
-            default="refuse",
-            show_default=True,
-            help="What becomes of the unedited rows in --out that another model wrote.",
-        ),
-    )
-    for option in reversed(options):
-        command = option(command)
-    return command
 
 
 @click.command()
@@ -182,6 +170,8 @@ def _to_output(
             except ForeignFile:
                 Output(path, "caption", overwrite=False)  # which passes if an earlier release wrote it
                 table = Table(path, table_form, ledger, overwrite=True)
+            except VidcapError as error:
+                raise VidcapError(f"{error} To start anew, name another file, or add --overwrite.") from error
         subtitles = Subtitles(out, form, ledger, state, overwrite) if to_folder else None
         captioner = load()
         ledger.use(Model(captioner.fingerprint, captioner.version), other_versions, path)
@@ -252,4 +242,4 @@ def review(table: Path, out: Path, limit: int, skip: int, videos: Path | None, o
         emit({"page": str(out), "shown": shown, "captions": total})
 
 
-COMMANDS = (caption, review)
+COMMANDS = (caption, review, *cluster_captioning.COMMANDS)

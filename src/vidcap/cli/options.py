@@ -46,6 +46,19 @@ model_option = click.option(
     show_default=True,
     help="An alias, a version, a models:/ URI, a model's folder, or `pretrained`, which needs no training.",
 )
+captioning_options = _all_of(
+    click.option("--category", help="The videos' category, for a model that was trained with categories."),
+    click.option("--explain", is_flag=True, help="Give the candidates and their scores."),
+    click.option("--every", type=click.FloatRange(0.1), metavar="SECONDS", help="Caption each span of this length."),
+    click.option("--shots", is_flag=True, help="Find the cuts, and caption each shot."),
+    click.option(
+        "--other-versions",
+        type=click.Choice(["refuse", "keep", "redo"]),
+        default="refuse",
+        show_default=True,
+        help="What becomes of the unedited rows in --out that another model wrote.",
+    ),
+)
 captions_options = _all_of(
     click.option(
         "--captions",

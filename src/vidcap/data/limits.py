@@ -19,7 +19,10 @@ def check_video_file(path: Path) -> None:
         raise TransientError("a folder that cannot be read as a video or listed; check its permissions")
     if not path.is_file():
         raise TransientError("not a file" if path.exists() else "no such file")
-    size = path.stat().st_size
+    check_video_size(path.stat().st_size)
+
+
+def check_video_size(size: int) -> None:
     if size == 0:
         raise TransientError("the file is empty")
     if size > MAX_VIDEO_BYTES:

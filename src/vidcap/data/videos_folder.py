@@ -13,7 +13,7 @@ from vidcap.progress import say
 
 T = TypeVar("T")
 
-PICTURE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+_PICTURE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 # Raw streams and soundtracks often lie beside a finished video of the same stem, which an id then means.
 _RARE_SUFFIXES = {
     *(".3g2", ".3gpp", ".apng", ".divx", ".f4v", ".h264", ".h265", ".hevc", ".ivf", ".m1v", ".m2t", ".m2v"),
@@ -23,9 +23,9 @@ VIDEO_SUFFIXES = {
     *(".3gp", ".asf", ".avi", ".dv", ".flv", ".gif", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4"),
     *(".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".rm", ".ts", ".vob", ".webm", ".wmv", ".y4m"),
     *_RARE_SUFFIXES,
-    *PICTURE_SUFFIXES,
+    *_PICTURE_SUFFIXES,
 }
-_FILM_SUFFIXES = VIDEO_SUFFIXES - PICTURE_SUFFIXES
+FILM_SUFFIXES = VIDEO_SUFFIXES - _PICTURE_SUFFIXES
 _OTHERS_SHOWN = 5
 
 
@@ -55,11 +55,11 @@ def _walk(folder: Path) -> Iterator[tuple[str, Path]]:
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith("."))
-        pictured = {stem for stem, suffix in map(stem_and_suffix, names) if suffix in PICTURE_SUFFIXES}
-        filmed = {stem for stem, suffix in map(stem_and_suffix, names) if stem in pictured and suffix in _FILM_SUFFIXES}
+        pictured = {stem for stem, suffix in map(stem_and_suffix, names) if suffix in _PICTURE_SUFFIXES}
+        filmed = {stem for stem, suffix in map(stem_and_suffix, names) if stem in pictured and suffix in FILM_SUFFIXES}
         for name in (name for name in names if not name.startswith(".")):
             stem, suffix = stem_and_suffix(name)
-            is_video = suffix in _FILM_SUFFIXES or (suffix in PICTURE_SUFFIXES and stem not in filmed)
+            is_video = suffix in FILM_SUFFIXES or (suffix in _PICTURE_SUFFIXES and stem not in filmed)
             yield "videos" if is_video else "others", Path(parent, name)
     yield from (("unreadable", Path(error.filename)) for error in failures)
 

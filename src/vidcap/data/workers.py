@@ -12,7 +12,7 @@ import sys
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -108,6 +108,11 @@ def _import_path() -> list[str]:
     return [str(ours.parent), *sys.path] if shadowed else sys.path
 
 
+def _without_keys(variables: Mapping[str, str]) -> dict[str, str]:
+    """A worker decodes strangers' files, and has no use for a store's keys."""
+    return {name: value for name, value in variables.items() if not name.removeprefix("VIDCAP_").startswith("AWS_")}
+
+
 class _Worker:
     def __init__(self) -> None:
         ours, theirs = socket.socketpair()
@@ -117,7 +122,7 @@ class _Worker:
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
-            env={**os.environ, **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(_import_path())},
+            env={**_without_keys(os.environ), **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(_import_path())},
         )
         theirs.close()
 
