@@ -169,10 +169,11 @@ def test_caption_writes_tables_and_subtitles(tiny_run, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path / "clips")
         caption(".", "--out", tmp_path / "out.csv", status=1)
-    assert (tmp_path / "out.csv").read_text("utf-8-sig").splitlines() == [
-        "video,caption,error",
-        "'=1+1.mp4,a blue triangle moves left,",
-        "broken.mp4,,the file is empty",
+    lines = [line.split(",") for line in (tmp_path / "out.csv").read_text("utf-8-sig").splitlines()]
+    assert lines[0] == ["video", "caption", "error", "confidence", "version", "stamp"]
+    assert [[*line[:3], line[4]] for line in lines[1:]] == [
+        ["'=1+1.mp4", "a blue triangle moves left", "", "1"],
+        ["broken.mp4", "", "the file is empty", "1"],
     ]
     (row,) = json.loads(caption(good, "--explain", "--category", "Angular", "--json").stdout)
     assert row["candidates"][0]["caption"] == row["caption"] and "motion" in row["candidates"][0]["sources"]

@@ -71,7 +71,7 @@ class Source:
     @contextmanager
     def opened(self, videos: Sequence[Video]) -> Iterator[Sequence[Path | ClipError]]:
         """A file for each of these videos, for as long as the block lasts."""
-        yield [Path(video.name) for video in videos]
+        yield [Path(video.name).absolute() for video in videos]  # a worker may have started in another folder
 
 
 class WithArrays(Source):

@@ -166,7 +166,9 @@ class Ensemble:
 
     def _compare_with_clips(self, clips: Clips, pools: list[Candidates]) -> None:
         (candidates, entries, owners), keep_rare = _flattened(pools), self._recipe.words.rare == "mask"
-        fits = picker.evaluator_fit(self._evaluator, self._vocabulary, keep_rare, clips, candidates, owners)
+        # Clip by clip, so that no rounding makes a score or a confidence depend on the other clips of a batch.
+        fit_of = partial(picker.evaluator_fit, self._evaluator, self._vocabulary, keep_rare)
+        fits = np.concatenate([fit_of(clips[at : at + 1], list(pool.entries)) for at, pool in enumerate(pools)])
         matches = np.zeros(len(entries))
         for name, embed in self._text_encoders.items():
             centre = self._memory.match_centres[name]

@@ -32,18 +32,17 @@ def evaluator_fit(
     model: EvaluatorNetwork,
     vocabulary: Vocabulary,
     keep_rare: bool,
-    clips: Clips,
+    clip: Clips,
     candidates: Sequence[Words],
-    owners: np.ndarray,
 ) -> np.ndarray:
-    """The evaluator's cosine between each candidate and the clip that owns it."""
+    """The evaluator's cosine between one clip and each of its candidates."""
     device = hardware.device()
     distinct, places = _distinct(candidates)
     encoded = Sentences.of((0, vocabulary.encode(words, keep_rare) or [RARE]) for words in distinct)
     parts = np.array_split(np.arange(len(encoded)), -(-len(encoded) // _SENTENCES_AT_ONCE))
     sentences = torch.cat([model.sentences(torch.from_numpy(encoded.padded(part)).to(device)) for part in parts])
-    videos = model.videos({name: tensor.to(device) for name, tensor in model.inputs.tensors(clips).items()})
-    return (sentences[places] * videos[owners]).sum(dim=1).cpu().numpy()
+    videos = model.videos({name: tensor.to(device) for name, tensor in model.inputs.tensors(clip).items()})
+    return (sentences[places] * videos).sum(dim=1).cpu().numpy()
 
 
 def text_match(
