@@ -5,12 +5,14 @@ from pathlib import Path
 
 import pytest
 from archives import VIDEO_MODEL, film, save_table, scenes, shapes, table_of
-from playwright.sync_api import expect, sync_playwright
 from support import invoke, invoke_json
 
 from vidcap.data.captions import read_captions
 from vidcap.data.locating import locate_clips
 from vidcap.data.videos_folder import list_folder
+
+browsers = pytest.importorskip("playwright.sync_api")
+expect = browsers.expect
 
 HOSTILE = '</textarea><script>document.title="run"</script> =1+1'
 NAMES = ['=1+1 "it\'s" <b>.mp4', "a.mp4", "sub/a.mp4", "z.mp4"]
@@ -26,7 +28,7 @@ def _own_folders(tmp_path, monkeypatch):
 def page():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs Chromium")
-    with sync_playwright() as playwright:
+    with browsers.sync_playwright() as playwright:
         quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
         page = playwright.chromium.launch(executable_path=chromium, args=quiet).new_page()
         faults = []
