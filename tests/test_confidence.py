@@ -14,7 +14,7 @@ from vidcap import Captioner
 from vidcap.data.blank import is_blank
 from vidcap.data.video import Clip
 from vidcap.ensemble.alone import Alone
-from vidcap.ensemble.confidence import Confidence, Evidence, is_good
+from vidcap.ensemble.confidence import Confidence, is_good
 from vidcap.features.table import FeatureTable
 from vidcap.models.data import Clips
 from vidcap.models.generators.base import Proposal
@@ -24,11 +24,11 @@ AXES = np.random.default_rng(0).normal(size=(4, 64))
 
 
 def world(count, seed):
-    """Clips near a subspace, and CIDEr that follows the agreement and ignores the fit."""
+    """Clips near a subspace, and CIDEr that follows the evidence."""
     random = np.random.default_rng(seed)
     points = (random.normal(size=(count, 4)) / 4 + 1) @ AXES + random.normal(0, 0.3, (count, 64))
-    evidence = [Evidence(*pair) for pair in random.normal((2, 0.5), (0.5, 0.1), (count, 2))]
-    ciders = expit(4 * (np.array(evidence)[:, 0] - 2) + random.logistic(size=count))
+    evidence = random.normal(2, 0.5, count)
+    ciders = expit(4 * (evidence - 2) + random.logistic(size=count))
     return {"f": list(np.float32(points[:, None]))}, evidence, ciders
 
 
@@ -48,15 +48,15 @@ def test_it_is_the_chance_of_a_good_caption_on_new_clips(tmp_path):
 def test_with_few_clips_or_equal_scores_it_stays_a_chance_that_rises_with_the_evidence(train, val, tied, seed):
     features, evidence, ciders = world(val, seed)
     confidence = Confidence.fit(world(train, 100)[0], features, evidence, ciders * (not tied))
-    rising = rated(confidence, {"f": features["f"][:1] * 3}, [Evidence(each, 0.5) for each in (-4, 2, 5)])
+    rising = rated(confidence, {"f": features["f"][:1] * 3}, [-4, 2, 5])
     assert 0 <= rising[0] <= rising[1] <= rising[2] <= 1
 
 
 def test_the_strongest_evidence_counts_for_little_on_an_unfamiliar_clip():
     confidence = Confidence.fit(world(200, 0)[0], *world(100, 1))
     strange = {"f": list(np.random.default_rng(3).normal(size=(20, 1, 64)).astype("f"))}
-    assert rated(confidence, strange, [Evidence(4, 1)] * 20).max() < 0.01
-    assert np.median(rated(confidence, world(20, 3)[0], [Evidence(4, 1)] * 20)) > 0.9
+    assert rated(confidence, strange, [4] * 20).max() < 0.01
+    assert np.median(rated(confidence, world(20, 3)[0], [4] * 20)) > 0.9
 
 
 @pytest.fixture

@@ -1,13 +1,12 @@
 """How far to trust a caption: the chance that it is as good as the median validation caption, if its clip is familiar.
 
-The chance is a logistic function of how much the pool agrees with the caption, and of the evaluator's score. Models
-agree with themselves just as readily on video that is unlike any that they saw, so such a clip's chance is scaled down.
+The chance is a logistic function of the evidence, which is the score that the caption was picked by. Models agree with
+themselves just as readily on video that is unlike any that they saw, so such a clip's chance is scaled down.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,12 +20,7 @@ from vidcap.models.training.checkpoint import load_groups, save_groups
 _AXES, _TRAINING_CLIPS = 16, 1000  # the principal axes that describe a feature, and the most clips to find them on
 _UNFAMILIAR, _EDGE = 1.5, 0.15  # in standard deviations: the novelty that halves a confidence, and how sharply
 # For the standardised evidence and the intercept. A few validation clips move the weights only a little from these.
-_PRIOR, _PRIOR_STRENGTH = np.array([0.8, 0.3, 0.0]), np.array([4.0, 4.0, 0.5])
-
-
-class Evidence(NamedTuple):
-    agreement: float  # the logarithm of the caption's consensus score, or else of its share of the votes
-    fit: float  # the evaluator's cosine
+_PRIOR, _PRIOR_STRENGTH = np.array([0.8, 0.0]), np.array([4.0, 0.5])
 
 
 def is_good(ciders: np.ndarray, validation: np.ndarray) -> np.ndarray:
@@ -38,12 +32,12 @@ def is_good(ciders: np.ndarray, validation: np.ndarray) -> np.ndarray:
 class Confidence:
     """The defaults serve a model that an earlier release made. They rank its captions, but are not calibrated."""
 
-    weights: Sequence[float] = (1.0, 1.0, -1.0)  # of the evidence, and the intercept
+    weights: Sequence[float] = (1.0, 0.0)  # of the evidence, and the intercept
     subspaces: dict[str, Tensor] = field(default_factory=dict)  # by feature, the training clips' mean, then their axes
     usual: dict[str, Sequence[float]] = field(default_factory=dict)  # by feature, the mean and spread of `_distances`
 
     @classmethod
-    def fit(cls, train: Features, val: Features, evidence: Sequence[Evidence], ciders: np.ndarray) -> "Confidence":
+    def fit(cls, train: Features, val: Features, evidence: Sequence[float], ciders: np.ndarray) -> "Confidence":
         subspaces, usual = {}, {}
         for name, arrays in train.items():
             sample = arrays[:: -(-len(arrays) // _TRAINING_CLIPS)]
@@ -55,8 +49,8 @@ class Confidence:
         spread = max(float(fitted._novelty(val).std()), len(usual) ** -0.5)
         return replace(fitted, usual={name: (mean, each * spread) for name, (mean, each) in usual.items()})
 
-    def of(self, clip: Features, evidence: Evidence) -> float:
-        chance = expit(np.dot(self.weights, [*evidence, 1]))
+    def of(self, clip: Features, evidence: float) -> float:
+        chance = expit(np.dot(self.weights, [evidence, 1]))
         familiar = expit((_UNFAMILIAR - self._novelty(clip)[0]) / _EDGE) if self.subspaces else 1
         return round(float(chance * familiar), 3)
 
@@ -90,11 +84,11 @@ def _distances(subspace: Tensor, arrays: Sequence[np.ndarray]) -> np.ndarray:
 
 def _logistic(evidence: np.ndarray, good: np.ndarray) -> list[float]:
     """Ridge regression towards the prior, by Newton's method. Better evidence never lowers the result."""
-    mean, spread = evidence.mean(axis=0), evidence.std(axis=0).clip(min=0.05)
+    mean, spread = evidence.mean(), max(evidence.std(), 0.05)
     inputs, weights = np.column_stack([(evidence - mean) / spread, np.ones(len(good))]), _PRIOR.copy()
     for _ in range(25):
         chances = expit(inputs @ weights)
         gradient = inputs.T @ (chances - good) + _PRIOR_STRENGTH * (weights - _PRIOR)
         weights -= np.linalg.solve(inputs.T * chances * (1 - chances) @ inputs + np.diag(_PRIOR_STRENGTH), gradient)
-    slopes = weights[:-1].clip(min=0.05) / spread
-    return [*slopes.tolist(), float(weights[-1] - slopes @ mean)]
+    slope = max(weights[0], 0.1) / spread
+    return [float(slope), float(weights[1] - slope * mean)]

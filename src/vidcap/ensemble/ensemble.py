@@ -10,7 +10,7 @@ import numpy as np
 from vidcap import hardware
 from vidcap.data.text import sentence
 from vidcap.ensemble import judging, picker
-from vidcap.ensemble.confidence import Confidence, Evidence
+from vidcap.ensemble.confidence import Confidence
 from vidcap.ensemble.fluency import is_fluent
 from vidcap.ensemble.memory import Features, Memory
 from vidcap.ensemble.pool import Candidates, Entry
@@ -32,7 +32,7 @@ MEMORY, NETWORKS, MEMBER_WEIGHTS = "memory.safetensors", "networks", "member_wei
 CONFIDENCE = "confidence.safetensors"
 _SENTENCES_AT_ONCE = {"cpu": 2048, "cuda": 32768}
 _PRETRAINED_COST = 8  # a pretrained member makes a clip this much slower, and progress is seen only between batches
-_LEAST_AGREEMENT = 0.01
+_LEAST_CONSENSUS = 0.01
 _WEIGHING_CLIPS = 500  # an even sample of more validation clips is enough
 
 
@@ -48,7 +48,6 @@ class Choice:
     candidates: list[Candidate]  # the picked one first
     by_generator: dict[str, str]
     confidence: float | None = None  # from 0 to 1
-    evidence: Evidence | None = None  # what an ensemble's confidence rests on
 
     @property
     def caption(self) -> str:
@@ -109,24 +108,23 @@ class Ensemble:
             garbled = behind > settings.likelihood_margin
             order = sorted(range(len(ranked)), key=lambda at: (garbled[at], self._rank(ranked[at])))
             ranked = [ranked[at] for at in order]
-        picked, agreement = ranked[0]
-        if settings.pick != "consensus":
-            agreement = picked.votes.total() / sum(pool.votes({}))
         candidates = [Candidate(entry.text, score, list(entry.votes)) for entry, score in ranked]
-        evidence = Evidence(float(np.log(max(agreement, _LEAST_AGREEMENT))), picked.fit)
-        return self.rated(clip, Choice(candidates, pool.best, evidence=evidence))
+        return self.rated(clip, Choice(candidates, pool.best))
 
     def rated(self, clip: Clips, choice: Choice) -> Choice:
-        assert choice.evidence
-        return replace(choice, confidence=self._confidence.of(clip.features, choice.evidence))
+        return replace(choice, confidence=self._confidence.of(clip.features, self._evidence(choice)))
+
+    def _evidence(self, choice: Choice) -> float:
+        """The evaluator's cosine, or the logarithm of the consensus, which is an expected CIDEr."""
+        score = choice.candidates[0].score
+        return float(np.log(max(score, _LEAST_CONSENSUS))) if self._recipe.pool.pick == "consensus" else score
 
     def calibrate(
         self, train: Features, val: Clips, choices: Sequence[Choice], references: Sequence[Sequence[str]]
     ) -> None:
         """Fit the confidence to the picks for these validation clips, and store it with the model."""
         ciders = References.of_captions(references).score_captions([choice.caption for choice in choices]).cider
-        evidence = [choice.evidence for choice in choices if choice.evidence]
-        self._confidence = Confidence.fit(train, val.features, evidence, ciders)
+        self._confidence = Confidence.fit(train, val.features, list(map(self._evidence, choices)), ciders)
         self._confidence.save(self._folder / CONFIDENCE)
 
     def weigh_members(self, pools: Sequence[Candidates], references: Sequence[Sequence[str]]) -> None:
