@@ -4,13 +4,14 @@ import base64
 import gzip
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from vidcap.errors import printable
 
-# A pod's node is named by its path through the graph, such as run.root.loop.iteration-iterations(1:1).shard.executor(0)
-_POD = re.compile(r"\.(?P<step>[\w-]+)(?P<main>\.executor)?(\((?P<attempt>\d+)\))?$")
+# A pod's node is named by its path through the graph, with the attempt at each level, such as
+# run(0).root(0).for-loop-2(0).iteration-iterations(1:1)(0).iteration-item(0).shard(0).executor(2)
+_POD = re.compile(r"\.(?P<step>[\w-]+)(\(\d+\))?(?P<main>\.executor)?(\(\d+\))?$")
 _ITERATION = re.compile(r"iterations\((\d+):")
 _EXIT = re.compile(r"^main: (?P<how>\w+) \(exit code \d+\)(: (?P<message>.*))?$", re.DOTALL)
 _STARTING = ("PodInitializing", "ContainerCreating")
@@ -22,9 +23,9 @@ class Attempt:
 
     step: str
     iteration: int | None  # in a loop
-    number: int  # from 0
     phase: str  # Pending, Running, Succeeded, Failed or Error
     message: str  # what the pod waits for, or why it failed
+    number: int = 0  # of the step's earlier attempts
 
     @property
     def label(self) -> str:
@@ -48,10 +49,12 @@ class Workflow:
         nodes = json.loads(gzip.decompress(base64.b64decode(packed))) if packed else status.get("nodes") or {}
         pods = [node for node in nodes.values() if node.get("type") == "Pod"]
         pods.sort(key=lambda node: (node.get("startedAt") or "", node["name"]))
-        attempts = tuple(filter(None, map(_attempt, pods)))
+        attempts: list[Attempt] = []
+        for attempt in filter(None, map(_attempt, pods)):
+            attempts.append(replace(attempt, number=sum(each.label == attempt.label for each in attempts)))
         # KFP terminates a run by giving it a deadline of zero.
         terminated = manifest.get("spec", {}).get("activeDeadlineSeconds") == 0
-        return cls(attempts, terminated, printable(status.get("message", "")))
+        return cls(tuple(attempts), terminated, printable(status.get("message", "")))
 
     def latest(self) -> list[Attempt]:
         """The last attempt of each step."""
@@ -71,7 +74,7 @@ def _attempt(node: dict[str, Any]) -> Attempt | None:
         return None
     step = found["step"] if found["main"] else found["step"].removesuffix("-driver")
     iteration = _ITERATION.search(node["name"])
-    return Attempt(step, int(iteration[1]) if iteration else None, int(found["attempt"] or 0), phase, message)
+    return Attempt(step, int(iteration[1]) if iteration else None, phase, message)
 
 
 def _reason(message: str) -> str:

@@ -4,6 +4,8 @@ IMAGE ?= localhost/vidcap:$(DEVICE)
 BASE ?= debian:bookworm-slim
 OVERLAY ?= gpu
 NAMESPACE ?= kubeflow
+KFP_NAMESPACE ?= kubeflow
+CLUSTER ?= infra/overlays/$(OVERLAY)/cluster.yaml
 CLUSTER_TOOLS ?= build/cluster-tools
 BUILD_FLAGS ?=
 
@@ -11,7 +13,7 @@ comma := ,
 LOCAL_BASE = localhost/vidcap-base
 CLUSTER_PYTEST = PATH="$(abspath $(CLUSTER_TOOLS))/bin:$$PATH" VIDCAP_IMAGE=$(IMAGE) $(BIN)/python -m pytest $(PYTEST_FLAGS)
 
-.PHONY: image base-image deploy test-manifests test-containers
+.PHONY: image base-image deploy test-manifests test-containers test-live
 
 image:
 	buildah bud --layers --isolation chroot --network host $(if $(PIP_CERT),--secret id=ca$(comma)src=$(PIP_CERT)) \
@@ -28,6 +30,7 @@ base-image:
 deploy:
 	infra/secrets.sh $(NAMESPACE)
 	kubectl --namespace $(NAMESPACE) apply --kustomize infra/overlays/$(OVERLAY)
+	@infra/allowed.sh $(KFP_NAMESPACE)
 
 $(CLUSTER_TOOLS)/bin/kubectl:
 	micromamba create --yes --quiet --prefix $(abspath $(CLUSTER_TOOLS)) --channel conda-forge \
@@ -39,3 +42,9 @@ test-manifests: $(READY) $(CLUSTER_TOOLS)/bin/kubectl
 test-containers: $(READY) $(CLUSTER_TOOLS)/bin/kubectl base-image
 	$(MAKE) image BASE=$(LOCAL_BASE) BUILD_FLAGS=--pull-never
 	$(CLUSTER_PYTEST) tests/cluster/check_fetch.py tests/cluster/check_containers.py
+
+# Against any cluster on which `make deploy` has run. It uses kubectl's current context.
+test-live: $(READY)
+	$(if $(HOST),,$(error Give the URL of Kubeflow Pipelines, as in: make test-live HOST=http://localhost:8080))
+	VIDCAP_LIVE_HOST="$(HOST)" VIDCAP_LIVE_CLUSTER="$(CLUSTER)" VIDCAP_LIVE_NAMESPACE="$(NAMESPACE)" \
+		VIDCAP_LIVE_TOLERANCE="$(TOLERANCE)" $(BIN)/python -m pytest --verbose $(PYTEST_FLAGS) tests/cluster/check_live.py

@@ -60,7 +60,7 @@ class Client:
 
     @property
     def release(self) -> str:
-        """The server's own name for its version. The UI, which many reach it through, passes it on under another key."""
+        """The server's own name for its version. KFP's UI passes it on under another key."""
         return str(self.health.get("tag_name") or self.health.get("apiServerTagName") or "unknown")
 
     @property

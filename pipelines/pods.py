@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from kfp import dsl, kubernetes
 
+from vidcap.components.ending import WORKFLOW_VARIABLE
 from vidcap.components.launch import S3_KEYS, S3_PREFIX, S3_SETTINGS, VOLUME_VARIABLE
 from vidcap.components.supervisor import RETRIES_VARIABLE
 from vidcap.pipelines.cluster import Cluster, Pod, seconds
@@ -71,6 +72,11 @@ def give_s3_keys(task: dsl.PipelineTask) -> None:
     """Without the Secret the pod still starts, so that it can say what it lacks, or use a cloud identity."""
     kubernetes.use_config_map_as_env(task, "vidcap", _variables(S3_SETTINGS, S3_PREFIX), optional=True)
     kubernetes.use_secret_as_env(task, "vidcap-s3", _variables(S3_KEYS, S3_PREFIX), optional=True)
+
+
+def name_workflow(task: dsl.PipelineTask) -> None:
+    """Tell a step which Argo Workflow it belongs to."""
+    kubernetes.use_field_path_as_env(task, WORKFLOW_VARIABLE, "metadata.labels['workflows.argoproj.io/workflow']")
 
 
 def _retry(task: dsl.PipelineTask, pod: Pod, policy: str | None) -> None:

@@ -25,6 +25,10 @@ _ACCOUNT_REFUSED = re.compile(r"service ?account.*not allowed|verb:\W*use\b|\bus
 class AccountRefused(VidcapError):
     """KFP 2.18 and later run a pipeline only under the service accounts that an administrator has listed."""
 
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause}\n{fix}")
+        self.cause, self.fix = cause, fix
+
 
 @dataclass(frozen=True)
 class Launch:
@@ -169,4 +173,4 @@ def _explaining_the_account(client: Client, account: str) -> Iterator[None]:
                 f"  kubectl -n {client.namespace} create rolebinding use-{account} --role=use-{account} "
                 "--user=YOUR_USER --serviceaccount=kubeflow:ml-pipeline-scheduledworkflow",
             ]
-        raise AccountRefused("\n".join([str(error), *steps])) from error
+        raise AccountRefused(str(error), "\n".join(steps)) from error

@@ -3,13 +3,13 @@
 from functools import partial
 from typing import Any, Optional
 
-from kfp import dsl, kubernetes
+from kfp import dsl
 
 from vidcap.components import lifecycle, stages
-from vidcap.components.ending import WORKFLOW_VARIABLE
 from vidcap.components.launch import pack
 from vidcap.pipelines.cluster import Cluster
 from vidcap.pipelines.compiling import add_step, pipeline_config, to_yaml
+from vidcap.pipelines.pods import name_workflow
 from vidcap.recipes.job import Job
 from vidcap.stages.graph import STAGES
 
@@ -43,7 +43,7 @@ def build_pipeline(cluster: Cluster, job: Job | None = None) -> Any:
         # No deadline ends an exit handler that cannot start, so `begin` first proves the image and the volume.
         begin = step(lifecycle.begin, job=job, shards=shards, remote=cluster.remote, **form)
         finish = step(lifecycle.finish, keep_outputs=cluster.keep_outputs)
-        kubernetes.use_field_path_as_env(finish, WORKFLOW_VARIABLE, "metadata.labels['workflows.argoproj.io/workflow']")
+        name_workflow(finish)
         with dsl.ExitHandler(finish, name="stages"):
             fetch = step(stages.fetch, step(lifecycle.track, begin, mlflow_url=cluster.mlflow_url))
             _add_stages(cluster, begin, step(stages.plan, job=fetch.output), shards)

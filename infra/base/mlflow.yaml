@@ -83,7 +83,8 @@ spec:
   ports:
     - {name: http, port: 5000, targetPort: http}
 ---
-# MLflow has no login, so only the steps may reach it. People use kubectl port-forward, which RBAC guards.
+# MLflow has no login, so only the steps and the model's server may reach it.
+# People use kubectl port-forward, which RBAC guards.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -96,7 +97,7 @@ spec:
   ingress:
     - from:
         - podSelector:
-            matchLabels:
-              app.kubernetes.io/name: vidcap-step
+            matchExpressions:
+              - {key: app.kubernetes.io/name, operator: In, values: [vidcap-step, vidcap-serve]}
       ports:
         - port: 5000

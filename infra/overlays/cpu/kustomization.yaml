@@ -5,4 +5,6 @@ resources:
   - cluster.yaml
 components:
   - ../../store  # remove this line to use your own S3 store
+  - ../../serving  # remove this line to serve no model
   - ../../settings
+  # - ../../private-registry  # gives the servers the first of `image_pull_secrets` in cluster.yaml

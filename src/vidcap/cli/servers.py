@@ -12,6 +12,7 @@ from vidcap.cli.options import experiment_option, model_option, name_option, wor
 from vidcap.errors import VidcapError, some, without_secrets
 from vidcap.processes import child
 from vidcap.progress import say
+from vidcap.settings.sections import PRETRAINED
 
 _host_option = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 
@@ -74,20 +75,41 @@ def ui(host: str, port: int, browser: bool, experiment: str, workspace: Path) ->
 @click.option(
     "--max-upload-mib", type=click.FloatRange(0, min_open=True), help="The limit on a request.  [default: 256]"
 )
+@click.option("--follow", is_flag=True, help="Change to the new version whenever the alias in --model moves.")
+@click.option(
+    "--poll-seconds", type=click.FloatRange(0.1), default=10, show_default=True, help="How often --follow looks."
+)
 @name_option
 @workspace_option
-def serve(model: str, host: str, port: int, max_upload_mib: float | None, model_name: str, workspace: Path) -> None:
-    """Caption videos over HTTP: POST their bytes to /caption. The version is fixed when the server starts."""
+def serve(
+    model: str,
+    host: str,
+    port: int,
+    max_upload_mib: float | None,
+    follow: bool,
+    poll_seconds: float,
+    model_name: str,
+    workspace: Path,
+) -> None:
+    """Caption videos over HTTP: POST their bytes to /caption. Without --follow, the version never changes."""
     import uvicorn
 
     from vidcap.api import Captioner
     from vidcap.serving.app import STOP_SECONDS, create_app
+    from vidcap.serving.following import Follower
+    from vidcap.tracking.locate import registered_as
     from vidcap.uploads import max_upload_bytes
 
-    captioner = Captioner.load(model, workspace, model_name)
-    app = create_app(captioner, int(max_upload_mib * 2**20) if max_upload_mib else max_upload_bytes())
-    serving = model if captioner.version is None else f"version {captioner.version}"
-    say(f"Serving {serving}. Try: curl --data-binary @clip.mp4 http://{host}:{port}/caption")
+    served: Captioner | Follower
+    if not follow:
+        served = Captioner.load(model, workspace, model_name)
+        what = f"Serving {model if served.version is None else f'version {served.version}'}"
+    elif model != PRETRAINED and (registered := registered_as(model, model_name)):
+        served, what = Follower(workspace, *registered, poll_seconds), f"Following {model}"
+    else:
+        raise VidcapError(f"--follow needs an alias, such as --model champion, and '{model}' is none.")
+    app = create_app(served, int(max_upload_mib * 2**20) if max_upload_mib else max_upload_bytes())
+    say(f"{what}. Try: curl --data-binary @clip.mp4 http://{host}:{port}/caption")
     uvicorn.run(app, host=host, port=port, log_level="warning", timeout_graceful_shutdown=STOP_SECONDS)
 
 

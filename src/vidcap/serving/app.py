@@ -1,7 +1,8 @@
 """The server's routes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -13,17 +14,31 @@ from vidcap.captioner import Captioner
 from vidcap.errors import VidcapError, shown
 from vidcap.progress import say
 from vidcap.serving.bodies import Body, Spool
+from vidcap.serving.following import Follower
 from vidcap.serving.scheduler import Row, Scheduler
 
 STOP_SECONDS = 15  # that requests get to finish, once the server is told to stop
 _CLIENT_LEFT = 499  # nginx's status for it; nobody receives it
 
 
-def create_app(captioner: Captioner, max_bytes: int) -> Starlette:
-    scheduler, spool = Scheduler(captioner, max_bytes), Spool(max_bytes)
+def create_app(model: Captioner | Follower, max_bytes: int) -> Starlette:
+    scheduler, spool = Scheduler(None if isinstance(model, Follower) else model, max_bytes), Spool(max_bytes)
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[None]:
+        following = asyncio.create_task(model.run(scheduler)) if isinstance(model, Follower) else None
+        yield
+        if following:
+            following.cancel()
+
+    def loaded() -> Captioner:
+        if scheduler.captioner is None:
+            raise HTTPException(503, "No model is loaded yet. The server's log says why.", {"Retry-After": "10"})
+        return scheduler.captioner
 
     def captioning(read: Callable[[Body], Awaitable[list[Row]]]) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(request: Request) -> Response:
+            loaded()
             try:
                 with spool.body_of(request) as body:
                     rows = await read(body)
@@ -40,7 +55,10 @@ def create_app(captioner: Captioner, max_bytes: int) -> Starlette:
         return endpoint
 
     async def health(request: Request) -> JSONResponse:
-        return JSONResponse({"version": captioner.version})
+        return JSONResponse({"version": loaded().version})
+
+    async def alive(request: Request) -> JSONResponse:
+        return JSONResponse({})
 
     async def refuse(request: Request, error: Exception) -> JSONResponse:
         assert isinstance(error, HTTPException)
@@ -50,8 +68,9 @@ def create_app(captioner: Captioner, max_bytes: int) -> Starlette:
         Route("/caption", captioning(Body.videos), methods=["POST"]),
         Route("/invocations", captioning(Body.records), methods=["POST"]),
         *(Route(path, health) for path in ("/health", "/ping", "/version")),
+        Route("/live", alive),
     ]
-    return Starlette(routes=routes, exception_handlers={HTTPException: refuse})
+    return Starlette(routes=routes, exception_handlers={HTTPException: refuse}, lifespan=lifespan)
 
 
 async def _while_connected(request: Request, work: Awaitable[list[Row]]) -> list[Row]:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack
 from pathlib import Path
 from threading import Event
 from typing import Any, TypeVar
@@ -20,15 +21,31 @@ _LONG_AT_ONCE = 3
 
 
 class Scheduler:
-    def __init__(self, captioner: Captioner, max_bytes: int) -> None:
-        self._captioner, self._max_bytes = captioner, max_bytes
+    def __init__(self, captioner: Captioner | None, max_bytes: int) -> None:
+        """Without a captioner, it takes no rows until `replace` has given it one."""
+        self.captioner, self._max_bytes = captioner, max_bytes
         self._waiting: list[tuple[Row, asyncio.Future[Row]]] = []
         self._batching: asyncio.Task[None] | None = None
         self._long_turns = asyncio.Semaphore(_LONG_AT_ONCE)
         # Each thread that runs torch keeps a team of OpenMP threads, and idle teams slow the others. So one thread
         # does all batches, and a long clip's thread ends with it.
         self._batch_thread, self._probe_thread = ThreadPoolExecutor(1), ThreadPoolExecutor(1)
-        self._batch_thread.submit(captioner.warm_up).result()
+        if captioner:
+            self._batch_thread.submit(captioner.warm_up).result()
+
+    async def replace(self, load: Callable[[], Captioner]) -> None:
+        """Change to the captioner that `load` gives, unless it fails. Rows that arrive meanwhile wait.
+
+        Nothing is captioned during a load, because transformers changes torch's default number type for all threads.
+        """
+
+        def change() -> None:
+            self.captioner = load()
+
+        async with AsyncExitStack() as turns:
+            for _ in range(_LONG_AT_ONCE):
+                await turns.enter_async_context(self._long_turns)
+            await asyncio.wrap_future(self._batch_thread.submit(change))
 
     async def caption(self, rows: list[Row]) -> list[Row]:
         """Cancelling this stops the work on these rows."""
@@ -45,12 +62,14 @@ class Scheduler:
         return answers
 
     def _which_are_long(self, rows: list[Row]) -> list[bool]:
-        videos = [row["video"] for row in rows if self._captioner.needs_video and isinstance(row.get("video"), Path)]
+        assert self.captioner
+        videos = [row["video"] for row in rows if self.captioner.needs_video and isinstance(row.get("video"), Path)]
         long = {video for video, outcome in zip(videos, results(is_long, videos), strict=True) if outcome is True}
         return [isinstance(row.get("video"), Path) and row["video"] in long for row in rows]
 
     def _caption(self, rows: list[Row]) -> list[Row]:
-        return caption_rows(self._captioner, rows, self._max_bytes)
+        assert self.captioner
+        return caption_rows(self.captioner, rows, self._max_bytes)
 
     async def _alone(self, row: Row) -> Row:
         async with self._long_turns:

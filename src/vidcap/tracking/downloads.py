@@ -16,9 +16,11 @@ from vidcap.storage import cache_folder, is_published, publishing, unpublish
 
 _KEPT = 3  # besides any that a running process has loaded
 
+_held: dict[Path, int] = {}  # the descriptor that locks each folder in use
+
 
 def downloaded(key: str, download: Callable[[Path], object]) -> Path:
-    """A folder that `download` has filled, now or earlier under this key. It lasts as long as this process."""
+    """A folder that `download` has filled, now or earlier under this key. It lasts until this process releases it."""
     root = _writable_root()
     folder = root / key
     with FileLock(root.with_suffix(".lock")):
@@ -27,7 +29,7 @@ def downloaded(key: str, download: Callable[[Path], object]) -> Path:
             with publishing(folder, "download") as draft:
                 download(draft)
         os.utime(folder)
-        _hold(folder, folder.stat().st_ino)
+        _hold(folder)
     return folder
 
 
@@ -36,16 +38,29 @@ def _writable_root() -> Path:
     with suppress(OSError):
         root.mkdir(0o700, parents=True, exist_ok=True)  # a model holds words of its training captions
     if not all(os.access(folder, os.W_OK) for folder in (root, root.parent)):  # as in a read-only container
-        root = Path(tempfile.mkdtemp(prefix="vidcap-"), "models")
-        root.mkdir()
-        atexit.register(shutil.rmtree, root.parent, ignore_errors=True)
+        return _temporary_root()
     return root
 
 
 @cache
-def _hold(folder: Path, inode: int) -> None:
+def _temporary_root() -> Path:
+    (root := Path(tempfile.mkdtemp(prefix="vidcap-"), "models")).mkdir()
+    atexit.register(shutil.rmtree, root.parent, ignore_errors=True)
+    return root
+
+
+def _hold(folder: Path) -> None:
     """A captioner reads its files as it needs them, so a lock that ends with this process keeps them."""
-    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
+    fcntl.flock(descriptor := os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
+    release(folder)
+    _held[folder] = descriptor
+
+
+def release(path: Path) -> None:
+    """Let later downloads remove the one that holds this path, if it is a download."""
+    for folder in (path, *path.parents):
+        if folder in _held:
+            os.close(_held.pop(folder))
 
 
 def _make_room(root: Path) -> None:

@@ -14,19 +14,24 @@ BUNDLE = Path("artifacts", "model")  # within an MLflow model
 VERSION_FILE = "version.json"
 
 
+def registered_as(model: str | Path, name: str) -> tuple[str, str] | None:
+    """The registered model's name and the alias or version that `model` stands for. None stands for a folder."""
+    if uri := re.fullmatch(r"models:/([^/@]+)[/@]([^/]+)", str(model)):
+        return uri[1], uri[2]
+    return (name, model) if isinstance(model, str) and re.fullmatch(r"@?[\w-]+", model) else None
+
+
 def locate(model: str | Path, workspace: str | Path | None, name: str) -> tuple[Path, int | None]:
     """The folder, and the registered version if it is known. A bare word is an alias, whatever folders there are."""
-    reference = str(model)
-    if uri := re.fullmatch(r"models:/([^/@]+)[/@]([^/]+)", reference):
-        name, reference = uri.groups()
-    elif isinstance(model, Path) or not re.fullmatch(r"@?[\w-]+", reference):
+    if not (registered := registered_as(model, name)):
         return _folder(Path(model))
+    name, reference = registered
     try:
         with registry(Path(workspace or default_workspace()), name) as models:
             version = models.resolve(reference)
             return fetch(models, version), version
     except VidcapError as error:
-        if not uri and Path(reference).is_dir():
+        if reference == model and Path(reference).is_dir():
             raise VidcapError(f"{error}\nFor the folder of that name, write ./{reference}") from error
         raise
 
