@@ -10,7 +10,6 @@ from kfp import components, local
 from mlflow import MlflowClient
 from support import TINY
 
-from vidcap.components import launch
 from vidcap.components.launch import pack
 from vidcap.pipelines.cluster import load_cluster
 from vidcap.pipelines.training import compile_pipeline
@@ -86,7 +85,7 @@ def test_the_ui_shows_the_scores_the_report_and_the_mlflow_run(engine):
     run, result = engine.mlflow_run(AWKWARD).info, read_json(engine.outputs / "promote/result.json")
     assert (run.run_id, run.status) == (result["run_id"], "FINISHED")
     link = f"(http://localhost:5000/#/experiments/{run.experiment_id}/runs/{run.run_id})"
-    assert link in Path(engine.shown("begin")["mlflow_run"]["uri"]).read_text()
+    assert link in Path(engine.shown("track")["mlflow_run"]["uri"]).read_text()
     scores = engine.shown("ensemble")["scores"]["metadata"]
     assert scores["test ensemble CIDEr"] == result["scores"]["test"]["ensemble"]["CIDEr"]
     assert engine.shown("validate")["counts"]["metadata"]["clips"] > 0
@@ -103,33 +102,3 @@ def test_a_failed_stage_fails_the_pipeline_and_its_mlflow_run(tmp_path, capsys):
     assert run.info.status == "FAILED"
     assert run.data.tags["vidcap.failure"].startswith("validate failed") and missing in run.data.tags["vidcap.failure"]
     assert "Traceback" not in capsys.readouterr().out
-
-
-@pytest.fixture
-def layout(tmp_path, monkeypatch):
-    monkeypatch.setenv(launch.VOLUME_VARIABLE, str(tmp_path))
-    return launch.layout_of("run")
-
-
-def test_a_killed_step_is_a_failure_until_its_retry_ends_well(layout):
-    with pytest.raises(KeyboardInterrupt), launch.step("run", "generator-a"):
-        raise KeyboardInterrupt
-    assert launch.failure(layout).startswith("generator-a failed: it was stopped")
-    with launch.step("run", "generator-a"):
-        pass
-    assert "did not start" in launch.failure(layout)
-    with launch.step("run", "promote"):
-        pass
-    assert launch.failure(layout) is None
-
-
-def test_the_exit_handler_clears_a_successful_run_and_can_be_repeated(layout):
-    from vidcap.components.lifecycle import finish
-
-    with launch.step("run", "promote"):
-        for folder in (layout.output("extract"), layout.output("promote"), layout.state):
-            folder.mkdir()
-    for _ in range(2):
-        finish.python_func("run", pack(make_job(demo=True)), keep_outputs=False)
-    assert {path.name for path in layout.outputs.iterdir()} == {"promote", "steps"}
-    assert layout.state.exists() and launch.failure(layout) is None

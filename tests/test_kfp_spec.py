@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import combinations
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,8 @@ import yaml
 from click.testing import CliRunner
 
 from vidcap.cli import main
-from vidcap.components.launch import pack, unpack
+from vidcap.components.form import fill
+from vidcap.components.launch import pack
 from vidcap.errors import VidcapError
 from vidcap.pipelines.cluster import load_cluster
 from vidcap.pipelines.jobs import make_cluster_job
@@ -18,7 +20,7 @@ from vidcap.recipes.job import make_job
 
 ROOT = Path(__file__).parents[1]
 GPU_STEPS = {"codebooks", "shard", "generator", "evaluator", "ensemble"}
-CLUSTER_ONLY = {"begin", "fetch", "shard", "finish"}
+CLUSTER_ONLY = {"begin", "track", "fetch", "shard", "finish"}
 
 
 class Spec:
@@ -26,7 +28,9 @@ class Spec:
         self.graph, platform = yaml.safe_load_all(text)
         self.containers = {step: item["container"] for step, item in self.by_step(self.graph).items()}
         self.pods = self.by_step(platform["platforms"]["kubernetes"])
-        self.job = unpack(self.graph["root"]["inputDefinitions"]["parameters"]["job"]["defaultValue"])
+        self.form = self.graph["root"]["inputDefinitions"]["parameters"]
+        self.job = fill(self.form["job"]["defaultValue"])
+        self.config = platform["platforms"]["kubernetes"].get("pipelineConfig")
         self.tasks, self.upstream, self.looped = {}, {}, set()
         self.walk(self.graph["root"], set())
 
@@ -84,7 +88,7 @@ def test_the_graph_is_that_of_dvc_yaml(gpu):
 
 
 def test_the_clusters_own_steps_are_in_their_places(gpu):
-    assert "fetch" in gpu.upstream["plan"]
+    assert "fetch" in gpu.upstream["plan"] and "track" in gpu.upstream["fetch"] and "begin" in gpu.upstream["track"]
     assert "shard" in gpu.looped and "codebooks" in gpu.upstream["shard"] and "shard" in gpu.upstream["extract"]
     assert gpu.upstream["finish"] == set(gpu.tasks) - {"begin", "finish"}
     assert gpu.tasks["finish"]["triggerPolicy"] == {"strategy": "ALL_UPSTREAM_TASKS_COMPLETED"}
@@ -94,6 +98,7 @@ def test_the_clusters_own_steps_are_in_their_places(gpu):
 def test_only_steps_that_use_a_gpu_ask_for_one(gpu):
     for step, container in gpu.containers.items():
         accelerator, tolerations = container["resources"].get("accelerator"), gpu.pods[step].get("tolerations")
+        assert ({"name": "VIDCAP_DEVICE", "value": "cuda"} in container["env"]) == (step in GPU_STEPS)
         if step in GPU_STEPS:
             assert (accelerator["resourceType"], accelerator["resourceCount"]) == ("nvidia.com/gpu", "1")
             assert tolerations == [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}]
@@ -128,7 +133,9 @@ def test_credentials_are_references_and_s3_keys_go_only_where_needed(monkeypatch
         step: {item["envVar"]: secret["secretName"] for secret in pod["secretAsEnv"] for item in secret["keyToEnv"]}
         for step, pod in Spec(text).pods.items()
     }
-    keys = {step: names["AWS_SECRET_ACCESS_KEY"] for step, names in sources.items() if "AWS_SECRET_ACCESS_KEY" in names}
+    key = "VIDCAP_AWS_SECRET_ACCESS_KEY"
+    keys = {step: names[key] for step, names in sources.items() if key in names}
+    assert "envVar: AWS_" not in text  # KFP's launcher would take those for its own
     assert keys == {"fetch": "vidcap-s3", "push": "vidcap-s3"}
     assert {names["MLFLOW_TRACKING_PASSWORD"] for names in sources.values()} == {"vidcap-tokens"}
 
@@ -147,9 +154,25 @@ def test_the_settings_file_reaches_each_pod(tmp_path):
     assert all(pod["nodeSelector"]["labels"] == {"pool": "ml"} for pod in spec.pods.values())
 
 
+def test_deadlines_pull_secrets_and_the_limit_on_pods(tmp_path, gpu):
+    assert gpu.config == {"activeDeadlineSeconds": 7 * 86400} and gpu.pods["begin"]["activeDeadlineSeconds"] == "1200"
+    given = {"deadline": "2h", "image_pull_secrets": ["registry"], "max_parallel_pods": 2}
+    spec = Spec(compile_pipeline(load_cluster(settings(tmp_path, **given, pods={"shard": {"deadline": "90s"}}))))
+    assert spec.config == {"activeDeadlineSeconds": 7200} and spec.pods["shard"]["activeDeadlineSeconds"] == "90"
+    assert all([item["secretName"] for item in pod["imagePullSecret"]] == ["registry"] for pod in spec.pods.values())
+    tasks = [
+        task for item in spec.graph["components"].values() for task in item.get("dag", {}).get("tasks", {}).values()
+    ]
+    assert [task["iteratorPolicy"] for task in tasks if "parameterIterator" in task] == [{"parallelismLimit": 2}] * 3
+    for first, second in combinations(spec.tasks, 2):
+        assert first in ancestors(spec.upstream, second) or second in ancestors(spec.upstream, first)
+
+
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
+        ({"deadline": "2 hours"}, "such as 90s"),
+        ({"pods": {"shard": {"deadline": "0s"}}}, "such as 90s"),
         ({"imag": "x"}, "Did you mean 'image'"),
         ({"shards": 0}, "at least 1"),
         ({"mount": "data"}, "absolute path"),
@@ -191,4 +214,10 @@ def test_compile_needs_only_a_file_to_write(tmp_path):
     out = tmp_path / "pipeline.yaml"
     result = CliRunner().invoke(main, ["compile", "--out", str(out), "--json"])
     assert json.loads(result.stdout) == {"pipeline": str(out)}
-    assert Spec(out.read_text()).job.demo
+    spec = Spec(out.read_text())
+    assert spec.job.demo and spec.form["job"]["defaultValue"] == ""
+    assert {name: field["parameterType"] for name, field in spec.form.items()} == {
+        **dict.fromkeys(("videos", "recipe", "name", "job"), "STRING"),
+        **dict.fromkeys(("seed", "shards"), "NUMBER_INTEGER"),
+        "captions": "LIST",
+    }

@@ -1,103 +1,27 @@
-"""`vidcap submit` against a loopback stand-in, written from the published v2beta1 API of Kubeflow Pipelines."""
+"""`vidcap submit` against a stand-in for Kubeflow Pipelines."""
 
 import json
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from click.testing import CliRunner
-from google.protobuf import json_format
-from kfp.pipeline_spec import pipeline_spec_pb2
+from kubeflow import pod, stand_in, workflow
 
 from vidcap.cli import main
 from vidcap.components.launch import unpack
-from vidcap.pipelines import submission
 
-LAUNCH_FIELDS = {"display_name", "experiment_id", "pipeline_spec", "runtime_config", "service_account"}
-FIELDS = {
-    "experiments": {"display_name", "description", "namespace"},
-    "runs": LAUNCH_FIELDS,
-    "recurringruns": LAUNCH_FIELDS | {"trigger", "mode", "max_concurrency", "no_catchup", "namespace"},
-}
-IDS = {"experiments": "experiment_id", "runs": "run_id", "recurringruns": "recurring_run_id"}
-
-
-class Kubeflow(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/pipeline"
-        self.token = None  # set on a multi-user server, whose one profile is `team`
-        self.login_page = False
-        self.created = {kind: [] for kind in FIELDS}
-        self.polls = []  # what to answer about a run, in turn: a run's fields, or an HTTP status
-
-    def answer(self, method, path, query, body):
-        if path == "healthz":
-            return 200, {"multi_user": bool(self.token)}
-        if path == "experiments" and self.token and (body or query).get("namespace") != "team":
-            return 403, {"code": 7, "message": "User is not authorized"}
-        if method == "POST":
-            return self.create(path, body)
-        if path == "experiments":
-            (predicate,) = json.loads(query["filter"])["predicates"]
-            assert predicate["operation"] == "EQUALS"
-            found = [item for item in self.created[path] if item[predicate["key"]] == predicate["string_value"]]
-            return 200, {"experiments": found} if found else {}
-        assert path == f"runs/{self.created['runs'][-1]['run_id']}"
-        poll = self.polls.pop(0)
-        return (poll, {"message": "upstream is down"}) if isinstance(poll, int) else (200, poll)
-
-    def create(self, kind, body):
-        assert set(body) <= FIELDS[kind] and body["display_name"]
-        if kind != "experiments":
-            assert body["experiment_id"] in [item["experiment_id"] for item in self.created["experiments"]]
-            graph = json_format.ParseDict(body["pipeline_spec"]["pipeline_spec"], pipeline_spec_pb2.PipelineSpec())
-            json_format.ParseDict(body["pipeline_spec"]["platform_spec"], pipeline_spec_pb2.PlatformSpec())
-            assert set(body["runtime_config"]["parameters"]) == set(graph.root.input_definitions.parameters)
-        self.created[kind].append(body | {IDS[kind]: f"{kind}-{len(self.created[kind])}"})
-        return 200, self.created[kind][-1] | ({"state": "PENDING"} if kind == "runs" else {})
-
-
-class Handler(BaseHTTPRequestHandler):
-    def respond(self):
-        url, server = urlsplit(self.path), self.server
-        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "null")
-        path = url.path.removeprefix("/pipeline/apis/v2beta1/")
-        if path == url.path:
-            status, answer = 404, {"code": 5, "message": "Not Found"}
-        elif server.token and self.headers["Authorization"] != f"Bearer {server.token}":
-            status, answer = 401, {"code": 16, "message": "Unauthenticated"}
-        else:
-            status, answer = server.answer(self.command, path, dict(parse_qsl(url.query)), body)
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(b"<html>Log in</html>" if server.login_page else json.dumps(answer).encode())
-
-    do_GET = do_POST = respond
-
-    def log_message(self, *_):
-        pass
+PULLING = 'ImagePullBackOff: Back-off pulling image "team/own:1"'
+SHARD = "exit-handler-1(0).for-loop-1(0).iteration-iterations(1:1)(0).iteration-item(0).shard"
 
 
 @pytest.fixture
 def kubeflow(monkeypatch):
-    monkeypatch.setattr(submission, "POLL_SECONDS", 0)
-    monkeypatch.delenv("KFP_TOKEN", raising=False)
-    with Kubeflow() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+    with stand_in(monkeypatch) as server:
         yield server
-        server.shutdown()
 
 
 def submit(host, *options, **variables):
     return CliRunner().invoke(main, ["submit", "--host", host, "--demo", "--json", *options], env=variables)
-
-
-def state(run, **tasks):
-    details = [{"task_id": name, "display_name": name.replace("_", "-"), "state": now} for name, now in tasks.items()]
-    return {"state": run, "run_details": {"task_details": details}}
 
 
 def test_a_run_starts_with_the_job_that_was_asked_for(kubeflow):
@@ -105,49 +29,101 @@ def test_a_run_starts_with_the_job_that_was_asked_for(kubeflow):
     url = f"{kubeflow.url}/#/runs/details/runs-0"
     assert json.loads(result.stdout) == {"run_id": "runs-0", "state": "PENDING", "url": url}
     (run,), (experiment,) = kubeflow.created["runs"], kubeflow.created["experiments"]
-    parameters = run["runtime_config"]["parameters"]
-    job = unpack(parameters["job"])
-    assert (job.recipe.seed, job.experiment, job.remote, parameters["shards"]) == (
-        7,
-        "trials",
-        "s3://vidcap/features",
-        3,
-    )
+    form = run["runtime_config"]["parameters"]
+    job = unpack(form.pop("job"))
+    assert (job.recipe.seed, job.experiment, job.remote) == (7, "trials", "s3://vidcap/features")
+    assert form == {"videos": "", "captions": [], "recipe": "quick", "seed": 7, "name": "vidcap", "shards": 3}
     assert (experiment["display_name"], run["service_account"]) == ("trials", "vidcap-runner")
-    executors = run["pipeline_spec"]["pipeline_spec"]["deploymentSpec"]["executors"].values()
-    assert {executor["container"]["image"] for executor in executors} == {"team/own:1"}
+    assert "image: team/own:1" in kubeflow.pipeline_of(run)
 
 
-@pytest.mark.filterwarnings("ignore:This client only works")
-def test_kfps_own_client_sends_the_same_pipeline_and_finds_the_same_experiment(kubeflow, tmp_path):
-    import kfp
-
-    path = str(tmp_path / "pipeline.yaml")
-    assert CliRunner().invoke(main, ["compile", "--demo", "--out", path]).exit_code == 0
-    submit(kubeflow.url)
-    submit(kubeflow.url)
+def test_a_new_version_is_uploaded_only_when_the_pipeline_has_changed(kubeflow):
+    for options in ([], ["--set", "seed=1", "--shards", "2", "--name", "{{a}} $(b)"], ["--image", "team/own:2"]):
+        assert submit(kubeflow.url, *options).exit_code == 0
+    assert [item["name"] for item in kubeflow.created["pipelines"]] == ["vidcap"]
     assert len(kubeflow.created["experiments"]) == 1
-    ours = kubeflow.created["runs"][0]
-    kfp.Client(kubeflow.url).run_pipeline(ours["experiment_id"], "theirs", path, ours["runtime_config"]["parameters"])
-    theirs = kubeflow.created["runs"][2]
-    assert (ours["pipeline_spec"], ours["runtime_config"]) == (theirs["pipeline_spec"], theirs["runtime_config"])
+    used = [run["pipeline_version_reference"]["pipeline_version_id"] for run in kubeflow.created["runs"]]
+    assert used == ["pipeline_versions-0", "pipeline_versions-0", "pipeline_versions-1"]
+    assert not set("{}$") & set(kubeflow.created["runs"][1]["display_name"])
+
+
+@pytest.mark.parametrize(
+    ("health", "policy"),
+    [({"tag_name": "2.17.0"}, False), ({"tag_name": "unknown"}, False), ({"apiServerTagName": "2.18.2"}, True)],
+)
+def test_steps_are_retried_in_the_way_that_the_server_allows(kubeflow, health, policy):
+    kubeflow.health, kubeflow.allowed = health, kubeflow.allowed if policy else None
+    assert submit(kubeflow.url).exit_code == 0
+    pipeline = kubeflow.pipeline_of(kubeflow.created["runs"][0])
+    steps = pipeline.count("maxRetryCount")
+    in_the_pod = 1 if policy else steps  # `finish` always retries there
+    assert (pipeline.count("VIDCAP_RETRIES"), pipeline.count("POLICY_ALWAYS")) == (in_the_pod, steps - in_the_pod)
+
+
+def test_a_server_that_is_too_old_is_named(kubeflow, tmp_path):
+    kubeflow.health = {"tag_name": "2.5.0"}
+    assert "Upgrade it to 2.17" in submit(kubeflow.url).stderr
+    kubeflow.health = {"tag_name": "2.17.0"}
+    (settings := tmp_path / "cluster.yaml").write_text("spec: {retry_policy: Always}")
+    assert "does not know `retry_policy`" in submit(kubeflow.url, "--cluster", str(settings)).stderr
+
+
+def test_a_refused_account_comes_with_the_commands_that_allow_it(kubeflow):
+    kubeflow.allowed = set()
+    message = submit(kubeflow.url).stderr
+    assert "ALLOWEDSERVICEACCOUNTS=OTHER_NAMES,vidcap-runner" in message and "--verb=use" not in message
+    kubeflow.allowed, kubeflow.token, kubeflow.may_use_account = {"vidcap-runner"}, "dummy-token", False
+    message = submit(kubeflow.url, "--namespace", "team", "--schedule", "@daily", KFP_TOKEN="dummy-token").stderr
+    assert "kubectl -n team create role use-vidcap-runner --verb=use" in message
 
 
 def test_waiting_reports_each_change_once_and_outlasts_an_outage(kubeflow):
-    running = state("RUNNING", validate_driver="SUCCEEDED", validate="RUNNING")
-    kubeflow.polls = [{"state": "PENDING"}, running, 503, running, state("SUCCEEDED", validate="SUCCEEDED")]
+    driver, lost = pod(SHARD, "Succeeded", driver=True), pod(SHARD, "Error", "pod deleted")
+    waiting = ("RUNNING", workflow(driver, pod(SHARD, "Pending", "Unschedulable: 1 Insufficient nvidia.com/gpu")))
+    starting = ("RUNNING", workflow(driver, pod(SHARD, "Pending", "PodInitializing")))
+    ended = ("SUCCEEDED", workflow(driver, lost, pod(SHARD, "Succeeded", attempt=1)))
+    kubeflow.polls = [("PENDING", {}), waiting, 503, waiting, starting, ended]
     result = submit(kubeflow.url, "--wait")
     assert (result.exit_code, json.loads(result.stdout)["state"]) == (0, "SUCCEEDED")
-    progress = [line for line in result.stderr.splitlines() if line.startswith("validate")]
-    assert progress == ["validate: running", "validate: succeeded"]
+    assert [line for line in result.stderr.splitlines() if line.startswith("shard")] == [
+        "shard[1]: waiting: Unschedulable: 1 Insufficient nvidia.com/gpu",
+        "shard[1]: failed: pod deleted",
+        "shard[1] (attempt 2): succeeded",
+    ]
 
 
-@pytest.mark.parametrize("end", ["FAILED", "CANCELED"])
-def test_waiting_fails_with_the_run(kubeflow, end):
-    kubeflow.polls = [state(end, generator="FAILED")]
+@pytest.mark.parametrize(
+    ("message", "reason"),
+    [
+        ("main: Error (exit code 1): a.csv has no captions.\nName them.", "a.csv has no captions.\nName them."),
+        ("main: OOMKilled (exit code 1): it crashed or was stopped", "it ran out of memory"),
+        ("The node was low on resource: memory.", "The node was low on resource"),
+    ],
+)
+def test_waiting_fails_with_the_step_and_its_reason(kubeflow, message, reason):
+    finish = pod("exit-handler-1.onExit(0).finish", "Failed", "main: Error (exit code 1)")
+    kubeflow.polls = [("FAILED", workflow(pod("validate", "Failed", message), finish))]
     result = submit(kubeflow.url, "--wait")
-    assert (result.exit_code, json.loads(result.stdout)["state"]) == (1, end)
-    assert "generator: failed" in result.stderr
+    assert (result.exit_code, json.loads(result.stdout)["state"]) == (1, "FAILED")
+    assert f"Error: validate failed: {reason}" in result.stderr and "finish" not in json.loads(result.stdout)["reason"]
+
+
+def test_a_pod_that_never_started_is_reported_with_what_it_waited_for(kubeflow):
+    late = pod("begin", "Failed", "Pod was active on the node longer than the specified deadline")
+    kubeflow.polls = [("RUNNING", workflow(pod("begin", "Pending", PULLING))), ("FAILED", workflow(late))]
+    assert PULLING in json.loads(submit(kubeflow.url, "--wait").stdout)["reason"]
+
+
+def test_a_terminated_run_is_canceled_although_kfp_calls_it_failed(kubeflow):
+    kubeflow.polls = [("FAILED", workflow(pod("generator", "Failed", "Step exceeded its deadline"), deadline=0))]
+    result = submit(kubeflow.url, "--wait")
+    assert (result.exit_code, json.loads(result.stdout)["state"]) == (1, "CANCELED")
+
+
+def test_waiting_needs_only_the_newer_api(kubeflow):
+    kubeflow.has_v1, kubeflow.polls = False, [("RUNNING", {}), ("FAILED", {})]
+    result = submit(kubeflow.url, "--wait")
+    assert result.exit_code == 1 and "KFP gives no reason" in result.stderr
 
 
 def test_waiting_gives_up_on_a_server_that_stays_down(kubeflow):
@@ -156,13 +132,14 @@ def test_waiting_gives_up_on_a_server_that_stays_down(kubeflow):
     assert result.exit_code == 1 and "runs-0 goes on" in result.stderr
 
 
-def test_a_crontab_schedule_gains_the_seconds_that_kfp_expects(kubeflow):
-    result = submit(kubeflow.url, "--schedule", "30 3 * * 1")
-    (recurring,) = kubeflow.created["recurringruns"]
-    assert json.loads(result.stdout)["recurring_run_id"] == recurring["recurring_run_id"]
+def test_a_schedule_gains_the_seconds_that_kfp_expects_and_replaces_its_namesake(kubeflow):
+    for options in (["@daily"], ["@daily", "--name", "other"], ["30 3 * * 1"]):
+        result = submit(kubeflow.url, "--schedule", *options)
+    recurring = kubeflow.created["recurringruns"][-1]
+    assert json.loads(result.stdout)["recurring_run_id"] == recurring["recurring_run_id"] and "UTC" in result.stderr
     assert recurring["trigger"] == {"cron_schedule": {"cron": "0 30 3 * * 1"}}
     assert (recurring["mode"], recurring["max_concurrency"], recurring["no_catchup"]) == ("ENABLE", "1", True)
-    assert not kubeflow.created["runs"]
+    assert kubeflow.deleted == {"recurringruns-0": "ORPHAN"} and not kubeflow.created["runs"]
 
 
 def test_a_multi_user_cluster_gets_the_token_and_the_namespace(kubeflow):

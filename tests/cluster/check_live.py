@@ -244,7 +244,10 @@ def test_the_served_model_follows_a_promotion_and_a_rollback_under_load(live, sc
         until(lambda: [row["version"] for row in replies()[-40:]] == [version] * 40, 240)
 
     settles_on(first)
-    assert live.vidcap("promote", 3 - first, "--force", "--name", name, mlflow=True).done().status == 0
+    assert (
+        live.vidcap("promote", 3 - first, "--force", "--reason", "a test", "--name", name, mlflow=True).done().status
+        == 0
+    )
     settles_on(3 - first)
     assert live.vidcap("rollback", "--name", name, mlflow=True).done().status == 0
     settles_on(first)
