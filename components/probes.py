@@ -1,25 +1,12 @@
 """The steps of `vidcap doctor`'s run. Each fails, with the reason, if a real step would."""
 
-from pathlib import Path
-
 from vidcap.components.declaring import component
-from vidcap.software import code_hash
-from vidcap.stages.graph import STAGES
-from vidcap.storage import digest, file_hash
-
-OTHER_CODE = "The image holds another build of vidcap than this machine does."
-
-
-def fingerprint() -> str:
-    """Of the code that a run's steps call."""
-    own = [file_hash(file) for file in sorted(Path(__file__).parent.glob("*.py"))]
-    return digest([own, code_hash("vidcap.stages.wiring", *(f"vidcap.stages.{stage.module}" for stage in STAGES))])
 
 
 @component
 def image(expected: str) -> None:
+    from vidcap.components.fingerprint import OTHER_CODE, fingerprint
     from vidcap.components.launch import pod
-    from vidcap.components.probes import OTHER_CODE, fingerprint
     from vidcap.errors import VidcapError
 
     with pod():

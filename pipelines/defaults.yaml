@@ -22,19 +22,20 @@ pods:
     deadline: null                 # for one attempt, from when a node takes its pod
     tolerations: []
     node_selector: {}
-  begin: {cpu: 0.5, memory: 1Gi, deadline: 20m}  # it is the first to pull the image and mount the volume
+  # docs/kubernetes.md gives the measured peaks behind these sizes.
+  begin: {cpu: 0.5, memory: 512Mi, deadline: 20m}  # it is the first to pull the image and mount the volume
   track: {cpu: 0.5, memory: 1Gi, deadline: 30m}
   fetch: {memory: 2Gi}
-  plan: {memory: 8Gi, retries: 1}
-  validate: {cpu: 4, memory: 8Gi, retries: 1}
-  codebooks: {cpu: 4, memory: 8Gi}
-  shard: {cpu: 4, memory: 12Gi}
-  extract: {memory: 8Gi}
-  push: {}
-  corpus: {cpu: 4, memory: 8Gi}
-  generator: {cpu: 4, memory: 12Gi}
-  evaluator: {cpu: 4, memory: 8Gi}
-  ensemble: {cpu: 4, memory: 12Gi}
-  register: {memory: 8Gi}
-  promote: {cpu: 2, memory: 12Gi}
+  plan: {memory: 4Gi, retries: 1}
+  validate: {cpu: 4, memory: 4Gi, retries: 1}
+  codebooks: {cpu: 4, memory: 4Gi}
+  shard: {cpu: 4, memory: 6Gi}
+  extract: {memory: 4Gi}
+  push: {memory: 2Gi}
+  corpus: {cpu: 4, memory: 2Gi}
+  generator: {cpu: 4, memory: 8Gi}
+  evaluator: {cpu: 4, memory: 6Gi}
+  ensemble: {cpu: 4, memory: 8Gi}
+  register: {memory: 2Gi}
+  promote: {cpu: 2, memory: 6Gi}
   finish: {cpu: 0.5, memory: 1Gi, deadline: 1h}

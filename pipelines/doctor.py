@@ -11,6 +11,7 @@ from kfp import dsl
 from vidcap.checks import Check
 from vidcap.components import probes
 from vidcap.components.argo import Attempt, Workflow
+from vidcap.components.fingerprint import OTHER_CODE, fingerprint
 from vidcap.errors import VidcapError
 from vidcap.pipelines import pods
 from vidcap.pipelines.client import Client
@@ -140,7 +141,7 @@ def _compile(cluster: Cluster, planned: list[_Probe]) -> str:
         pods.mount(volume := steps.volume(), cluster)
         pods.give_s3_keys(secrets := steps.secrets(remote=cluster.remote))
         pods.connect(mlflow := steps.mlflow(launch=dsl.PIPELINE_JOB_ID_PLACEHOLDER, experiment=NAME))
-        tasks = [account, steps.image(expected=probes.fingerprint()), volume, secrets, mlflow]
+        tasks = [account, steps.image(expected=fingerprint()), volume, secrets, mlflow]
         tasks += [steps.node(gpus=probe.pod.gpus) for probe in planned[len(tasks) :]]
         for task, probe in zip(tasks, planned, strict=True):
             pods.place(task, probe.pod, cluster)
@@ -180,7 +181,7 @@ def _judge(planned: list[_Probe], attempts: dict[str, Attempt]) -> list[Check]:
         fix = f"{planned[0].fix} If it has, check that KFP's own pods are ready."
         return [Check("account", "failed", detail, fix), *_skipped(planned[1:], "the account")]
     checks = {probe.step: _check(probe, attempts.get(probe.step)) for probe in planned}
-    if checks["image"].detail == probes.OTHER_CODE:
+    if checks["image"].detail == OTHER_CODE:
         checks["image"] = replace(checks["image"], outcome="warning")
     if checks["image"].outcome == "failed":
         return [checks["image"], *_skipped([probe for probe in planned if probe.step != "image"], "the image")]

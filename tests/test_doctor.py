@@ -8,6 +8,7 @@ from kubeflow import pod, stand_in, workflow
 from support import ROOT, invoke
 
 from vidcap.components import launch, probes
+from vidcap.components.fingerprint import OTHER_CODE, fingerprint
 
 STEPS = ("account", "image", "volume", "secrets", "mlflow", "node")
 
@@ -34,7 +35,7 @@ def having(outcome, found):
 
 
 def test_a_sound_cluster_passes_and_another_build_is_a_warning(kubeflow):
-    kubeflow.polls = [with_probes("FAILED", image=("Failed", f"main: Error (exit code 1): {probes.OTHER_CODE}"))]
+    kubeflow.polls = [with_probes("FAILED", image=("Failed", f"main: Error (exit code 1): {OTHER_CODE}"))]
     found = checks(kubeflow, status=0)
     assert (having("warning", found), having("skipped", found)) == (["image"], ["GPUs"])
     assert {"version", "account", "volume", "Secrets", "MLflow"} < set(having("passed", found))
@@ -56,10 +57,10 @@ def test_a_wrong_image_is_not_blamed_on_the_other_checks(kubeflow):
 
 
 def test_a_gpu_that_never_comes_fails_with_what_the_scheduler_said(kubeflow):
-    steps, lacking = (*STEPS, "node-2"), "Unschedulable: 1 Insufficient nvidia.com/gpu."
+    steps, lacking = (*STEPS, "node-2", "node-3"), "Unschedulable: 1 Insufficient nvidia.com/gpu."
     kubeflow.polls = [
-        with_probes("RUNNING", steps, node=("Pending", lacking)),
-        with_probes("FAILED", steps, node=("Failed", "Step exceeded its deadline")),
+        with_probes("RUNNING", steps, **{"node-2": ("Pending", lacking)}),
+        with_probes("FAILED", steps, **{"node-2": ("Failed", "Step exceeded its deadline")}),
     ]
     found = checks(kubeflow, "--cluster", ROOT / "infra/overlays/gpu/cluster.yaml")
     assert having("failed", found) == ["GPUs (shard)"] and found["GPUs (shard)"]["detail"] == lacking
@@ -80,7 +81,7 @@ def test_a_refused_or_missing_account_and_a_wrong_host(kubeflow):
 def test_the_probes_fail_with_their_reasons(tmp_path, monkeypatch):
     monkeypatch.setenv(launch.VOLUME_VARIABLE, str(tmp_path))
     probes.volume.python_func()
-    probes.image.python_func(probes.fingerprint())
+    probes.image.python_func(fingerprint())
     assert not any(tmp_path.iterdir())
     monkeypatch.setenv(launch.VOLUME_VARIABLE, str(tmp_path / "missing"))
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)

@@ -12,6 +12,7 @@ spec:
   pods:
     codebooks: &gpu
       gpus: 1
+      memory: 12Gi  # CUDA's libraries take some of the host's too
       tolerations:
         - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
     shard:
