@@ -12,6 +12,8 @@ from vidcap.recipes.loading import load_recipe
 from vidcap.settings.schema import from_plain, to_plain
 from vidcap.stages.fetch import is_url, map_paths
 
+NO_SEED = -1  # kfp.local cannot run a pipeline whose parameter defaults to None
+
 
 def fields_of(job: Job) -> dict[str, Any]:
     """The form as it shows a job. Text that KFP would expand is left out, since the job carries it safely."""
@@ -29,7 +31,7 @@ def fill(
     videos: str = "",
     captions: Sequence[str] = (),
     recipe: str = "",
-    seed: int | None = None,
+    seed: int = NO_SEED,
     name: str = "",
 ) -> Job:
     """The job with the fields that are not empty. With no job, the fields mean what `vidcap run`'s options do."""
@@ -42,7 +44,7 @@ def fill(
         recipe = recipe or ("" if packed.strip() else "default")
     if recipe and recipe != job.recipe.name:
         job = replace(job, recipe=load_recipe(recipe, has_videos=job.demo or bool(job.videos)))
-    if seed is not None:  # KFP carries every number as a float
+    if seed != NO_SEED:  # KFP carries every number as a float
         job = replace(job, recipe=from_plain(type(job.recipe), to_plain(job.recipe) | {"seed": int(seed)}))
     return replace(job, model_name=name or job.model_name)
 

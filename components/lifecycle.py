@@ -3,7 +3,7 @@
 # KFP takes the names of several outputs only from a NamedTuple(...) call in the signature.
 # mypy: disable-error-code="valid-type"
 
-from typing import NamedTuple, Optional
+from typing import NamedTuple
 
 from kfp import dsl
 
@@ -17,10 +17,10 @@ def begin(
     videos: str,
     captions: list[str],
     recipe: str,
+    seed: int,
     name: str,
     shards: int,
     remote: str,
-    seed: Optional[int] = None,  # noqa: UP045 (KFP does not read `int | None`)
 ) -> NamedTuple("Loops", [("indices", list[int]), ("features", list[str]), ("generators", list[str])]):
     """Make the job from the run's parameters, and list what the pipeline's loops run over."""
     from dataclasses import replace

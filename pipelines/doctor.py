@@ -24,9 +24,8 @@ from vidcap.progress import say
 NAME = "vidcap-doctor"  # of the pipeline, and of the experiment in both KFP and MLflow
 
 # What a pod waits for in vain. A lack of room is not among them, because a cluster may add a node.
-_HOPELESS = re.compile(
-    r"ErrImage|ImagePullBackOff|InvalidImageName|CreateContainerConfigError|volumeclaim .* not found"
-)
+_HOPELESS = re.compile(r"CreateContainerConfigError|volumeclaim .* not found")
+_NO_IMAGE = re.compile(r"ErrImage|ImagePullBackOff|InvalidImageName")
 _DEPLOY = "Run `make deploy` for the namespace in which runs start."
 
 
@@ -154,8 +153,10 @@ def _watch(client: Client, run_id: str, planned: list[_Probe], timeout_seconds: 
     deadline, attempts = time.monotonic() + timeout_seconds, dict[str, Attempt]()
     for status in statuses(client, run_id):
         _note(status.workflow, attempts)
+        if stuck := [attempt for attempt in attempts.values() if _NO_IMAGE.match(attempt.message)]:
+            attempts["image"] = stuck[0]  # such pods may hold the room that the image's own probe waits for
         settled = all(probe.step in attempts and _is_settled(attempts[probe.step]) for probe in planned)
-        if settled or time.monotonic() > deadline:
+        if stuck or settled or time.monotonic() > deadline:
             break
     if not status.ended and any(attempt.phase in ("Pending", "Running") for attempt in attempts.values()):
         with suppress(VidcapError):  # it has just ended, or its deadline will end it

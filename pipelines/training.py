@@ -1,11 +1,12 @@
 """The graph of the stages as a Kubeflow pipeline, with extraction spread over shards."""
 
 from functools import partial
-from typing import Any, Optional
+from typing import Any
 
 from kfp import dsl
 
 from vidcap.components import lifecycle, stages
+from vidcap.components.form import NO_SEED
 from vidcap.components.launch import pack
 from vidcap.pipelines.cluster import Cluster
 from vidcap.pipelines.compiling import add_step, pipeline_config, to_yaml
@@ -23,7 +24,7 @@ def build_pipeline(cluster: Cluster, job: Job | None = None) -> Any:
         videos: str = "",
         captions: list[str] = [],  # noqa: B006 (KFP only copies it)
         recipe: str = "",
-        seed: Optional[int] = None,  # noqa: UP045 (KFP does not read `int | None`)
+        seed: int = NO_SEED,
         name: str = "",
         shards: int = cluster.shards,
         job: str = default_job,
@@ -34,7 +35,7 @@ def build_pipeline(cluster: Cluster, job: Job | None = None) -> Any:
             videos: The folder of videos, as an s3:// URL or a path on the volume.
             captions: The caption files, each as FILE or SPLIT=FILE. With none, the captions are beside the videos.
             recipe: A built-in recipe's name, or a YAML file on the volume.
-            seed: The recipe's seed.
+            seed: The seed, or -1 for the recipe's own.
             name: The registered model's name.
             shards: How many pods extract features side by side.
             job: All settings as JSON, as `vidcap submit` writes them. The other fields override it unless empty.

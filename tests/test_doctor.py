@@ -51,9 +51,11 @@ def test_a_pod_that_waits_in_vain_fails_its_check_at_once_and_the_run_is_ended(k
 
 
 def test_a_wrong_image_is_not_blamed_on_the_other_checks(kubeflow):
-    kubeflow.polls = [with_probes(**dict.fromkeys(STEPS, ("Pending", "ErrImagePull: not found")))]
+    no_room = dict.fromkeys(STEPS, ("Pending", "Unschedulable: 1 Insufficient cpu."))
+    kubeflow.polls = [with_probes(**no_room | {"volume": ("Pending", "ErrImagePull: not found")})]
     lines = invoke("doctor", "--host", kubeflow.url, status=1).stdout
     assert re.findall(r"^failed +(\w+)", lines, re.MULTILINE) == ["image"] and "Fix: Build the image" in lines
+    assert "ErrImagePull" in lines and kubeflow.terminated
 
 
 def test_a_gpu_that_never_comes_fails_with_what_the_scheduler_said(kubeflow):

@@ -86,7 +86,7 @@ def started(store, monkeypatch, request):
     monkeypatch.setenv(launch.VOLUME_VARIABLE, str(store))
 
     def start(**fields):
-        form = {"job": "", "videos": "", "captions": [], "recipe": "", "name": "", "shards": 1} | fields
+        form = {"job": "", "videos": "", "captions": [], "recipe": "", "seed": -1, "name": "", "shards": 1} | fields
         begin.python_func(request.node.name, remote="s3://b/features", **form)
         return request.node.name
 
@@ -99,7 +99,7 @@ def started(store, monkeypatch, request):
         ({"videos": "clips"}, "No pod can open clips"),
         ({"captions": ["s3://b/c.csv"]}, "have no videos"),
         ({"captions": [3]}, "a list of files"),
-        ({"seed": -1}, "'seed' must be from 0"),
+        ({"seed": -2}, "'seed' must be from 0"),
         ({"shards": 0}, "at least 1"),
     ],
 )

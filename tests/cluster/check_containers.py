@@ -24,11 +24,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:Task .* settings")
 SETTINGS = load_cluster(OVERLAYS / "cpu/cluster.yaml", image=IMAGE, keep_outputs=True)
 DEMO = make_cluster_job(SETTINGS, demo=True)
 PIPELINE = compile_pipeline(SETTINGS, DEMO)
-REPEATED = ("begin", "push", "register", "promote")
+REPEATED = ("begin", "track", "push", "register", "promote")
 
 
 class LosingPods(Cluster):
-    """Kills the first generator at its first checkpoint, and loses four steps just after they have done their work."""
+    """Kills the first generator at its first checkpoint, and loses five steps just after they have done their work."""
 
     def ended_well(self, step, attempt, inputs, name, process):
         if (step, attempt) == ("generator", 1):

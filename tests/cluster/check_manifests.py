@@ -15,6 +15,8 @@ from vidcap.pipelines.training import compile_pipeline
 from vidcap.recipes.job import make_job
 
 NAMES = sorted(path.name for path in OVERLAYS.iterdir())
+NAME = "app.kubernetes.io/name"
+DEPLOYMENTS = ("vidcap-mlflow", "vidcap-serve")
 DRY_RUN = ("apply", "--dry-run=server", "--warnings-as-errors", "--validate=strict")
 
 
@@ -78,7 +80,7 @@ def test_the_dry_run_refuses_a_broken_overlay(shell, tmp_path, old, new, complai
 def test_every_steps_pod_is_admitted(shell, overlay):
     pods = pods_of(overlay)
     accepted = shell("kubectl", "-n", "team", *DRY_RUN, "-f", "-", stdin=yaml.safe_dump_all(pods.values())).stdout
-    assert accepted.count("(server dry run)") == len(pods) == 15
+    assert accepted.count("(server dry run)") == len(pods) == 16
 
 
 def test_everything_that_a_pod_refers_to_is_deployed(shell):
@@ -129,10 +131,12 @@ def test_servers_are_closed_to_all_but_their_clients(overlay):
         if kind == "Service":
             assert service["spec"].get("type", "ClusterIP") == "ClusterIP"
             policy = objects["NetworkPolicy", name]["spec"]
-            assert policy["podSelector"]["matchLabels"] == service["spec"]["selector"]
+            assert policy["podSelector"]["matchLabels"] == {NAME: service["spec"]["selector"][NAME]}
             assert all([list(peer) for peer in rule["from"]] == [["podSelector"]] for rule in policy["ingress"])
     (admitted,) = objects["NetworkPolicy", "vidcap-mlflow"]["spec"]["ingress"][0]["from"]
-    assert all(pod["metadata"]["labels"] == admitted["podSelector"]["matchLabels"] for pod in pods_of(overlay).values())
+    clients = [*pods_of(overlay).values(), objects["Deployment", "vidcap-serve"]["spec"]["template"]]
+    (rule,) = admitted["podSelector"]["matchExpressions"]
+    assert {pod["metadata"]["labels"][rule["key"]] for pod in clients} == set(rule["values"])
 
 
 def test_cluster_yaml_alone_sets_the_servers_image_and_bucket(tmp_path):
@@ -140,6 +144,28 @@ def test_cluster_yaml_alone_sets_the_servers_image_and_bucket(tmp_path):
         tmp_path, "overlays/gpu/cluster.yaml", "vidcap:cuda\n  bucket: vidcap", "team/own:1\n  bucket: own"
     )
     objects = rendered(overlay)
-    pod = objects["Deployment", "vidcap-mlflow"]["spec"]["template"]["spec"]
-    assert {container["image"] for container in pod["containers"] + pod["initContainers"]} == {"team/own:1"}
+    mlflow, serve = (objects["Deployment", name]["spec"]["template"]["spec"] for name in DEPLOYMENTS)
+    containers = mlflow["containers"] + mlflow["initContainers"] + serve["containers"]
+    assert {container["image"] for container in containers} == {"team/own:1"}
     assert objects["ConfigMap", "vidcap"]["data"]["BUCKET"] == "own"
+
+
+def test_the_servers_can_use_the_steps_pull_secret(tmp_path):
+    overlay = edited(tmp_path, "overlays/gpu/kustomization.yaml", "# - ../../private", "- ../../private")
+    with (overlay / "cluster.yaml").open("a") as file:
+        file.write("  image_pull_secrets: [registry]\n")
+    for name in DEPLOYMENTS:
+        pod = rendered(overlay)["Deployment", name]["spec"]["template"]["spec"]
+        assert pod["imagePullSecrets"] == [{"name": "registry"}]
+
+
+def test_deploying_prints_the_step_that_allows_the_runner_and_keeps_other_names(shell):
+    def advice():
+        return shell("infra/allowed.sh", "empty").stdout
+
+    assert "ALLOWEDSERVICEACCOUNTS=OTHER_NAMES,vidcap-runner" in advice()
+    shell("kubectl", "-n", "empty", "create", "deployment", "ml-pipeline", "--image=none")
+    assert "ALLOWEDSERVICEACCOUNTS=vidcap-runner" in advice()
+    shell("kubectl", "-n", "empty", "set", "env", "deployment/ml-pipeline", "ALLOWEDSERVICEACCOUNTS=a, b")
+    shell(*(step := advice().splitlines()[-1].split()))
+    assert step[-1] == "ALLOWEDSERVICEACCOUNTS=a,b,vidcap-runner" and not advice()
