@@ -1,15 +1,16 @@
 """The graph of the stages as a Kubeflow pipeline, with extraction spread over shards."""
 
 from functools import partial
-from typing import Any, Optional
+from typing import Any
 
-from kfp import dsl, kubernetes
+from kfp import dsl
 
 from vidcap.components import lifecycle, stages
-from vidcap.components.ending import WORKFLOW_VARIABLE
+from vidcap.components.form import NO_SEED
 from vidcap.components.launch import pack
 from vidcap.pipelines.cluster import Cluster
 from vidcap.pipelines.compiling import add_step, pipeline_config, to_yaml
+from vidcap.pipelines.pods import name_workflow
 from vidcap.recipes.job import Job
 from vidcap.stages.graph import STAGES
 
@@ -23,7 +24,7 @@ def build_pipeline(cluster: Cluster, job: Job | None = None) -> Any:
         videos: str = "",
         captions: list[str] = [],  # noqa: B006 (KFP only copies it)
         recipe: str = "",
-        seed: Optional[int] = None,  # noqa: UP045 (KFP does not read `int | None`)
+        seed: int = NO_SEED,
         name: str = "",
         shards: int = cluster.shards,
         job: str = default_job,
@@ -34,7 +35,7 @@ def build_pipeline(cluster: Cluster, job: Job | None = None) -> Any:
             videos: The folder of videos, as an s3:// URL or a path on the volume.
             captions: The caption files, each as FILE or SPLIT=FILE. With none, the captions are beside the videos.
             recipe: A built-in recipe's name, or a YAML file on the volume.
-            seed: The recipe's seed.
+            seed: The seed, or -1 for the recipe's own.
             name: The registered model's name.
             shards: How many pods extract features side by side.
             job: All settings as JSON, as `vidcap submit` writes them. The other fields override it unless empty.
@@ -43,7 +44,7 @@ def build_pipeline(cluster: Cluster, job: Job | None = None) -> Any:
         # No deadline ends an exit handler that cannot start, so `begin` first proves the image and the volume.
         begin = step(lifecycle.begin, job=job, shards=shards, remote=cluster.remote, **form)
         finish = step(lifecycle.finish, keep_outputs=cluster.keep_outputs)
-        kubernetes.use_field_path_as_env(finish, WORKFLOW_VARIABLE, "metadata.labels['workflows.argoproj.io/workflow']")
+        name_workflow(finish)
         with dsl.ExitHandler(finish, name="stages"):
             fetch = step(stages.fetch, step(lifecycle.track, begin, mlflow_url=cluster.mlflow_url))
             _add_stages(cluster, begin, step(stages.plan, job=fetch.output), shards)
