@@ -9,6 +9,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pytest
 import yaml
 from archives import VIDEO_MODEL, Work, registered, shapes
+from kubeflow import stand_in
 from support import http_server, invoke
 
 from vidcap.archive import s3
@@ -169,3 +170,13 @@ def test_a_bad_request_is_refused_before_the_server_is_asked(videos, out, cause)
     with http_server(BaseHTTPRequestHandler) as url:
         refusal = invoke("submit-captioning", videos, "--out", out, "--host", url, status=1).stderr
     assert cause in refusal and "secret" not in refusal
+
+
+def test_a_schedule_carries_the_request_and_leaves_the_alias_to_each_run(monkeypatch):
+    command = ["submit-captioning", "s3://data/in", "--out", "/data/out.parquet", "--shots", "--shards", 4]
+    with stand_in(monkeypatch) as kubeflow:
+        invoke(*command, "--schedule", "0 3 * * *", "--host", kubeflow.url)
+    (schedule,) = kubeflow.created["recurringruns"]
+    expected = {"videos": "s3://data/in", "out": "/data/out.parquet", "model": "champion", "shots": True, "shards": 4}
+    assert schedule["runtime_config"]["parameters"].items() >= expected.items()
+    assert "name: vidcap-captioning" in kubeflow.pipeline_of(schedule)
