@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import unicodedata
 from itertools import pairwise
 from pathlib import Path
 
@@ -160,6 +161,8 @@ def test_a_table_as_a_spreadsheet_saves_it_gives_the_same_rows(work):
         }
         for row in table_of(OUT)
     ]
+    for row in german:
+        row["Video"], row["Stamp"] = unicodedata.normalize("NFD", row["Video"]), f" {row['Stamp']}"
     save_table(OUT, [german[2], german[3], {}, german[0], german[1]], "utf-8", delimiter=";", lineterminator="\n")
     caption("clips", "--every", 1.125, "--out", OUT)
     assert OUT.read_bytes() == clean and not work.taken()

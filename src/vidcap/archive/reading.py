@@ -80,6 +80,8 @@ def _row(record: Any) -> Row:
         raise CellError("a row needs a video and a caption. Complete it or remove it.")
     for name in row.keys() & ("video", "caption"):
         row[name] = str(row[name])
+    if "stamp" in row:
+        row["stamp"] = str(row["stamp"]).strip()
     for name in row.keys() & ("start", "end", "confidence", "version"):
         row[name] = _number(name, row[name])
     return row
@@ -104,7 +106,7 @@ def _csv_records(file: TextIO, path: Path) -> Iterator[tuple[int, Row]]:
     try:
         for at, cells in enumerate(reader):
             cells, line = [unguarded(cell) for cell in cells], reader.line_num
-            if at < skipped and "".join(cells).strip():
+            if at < skipped and "".join(cells).strip(" ,;") not in ("", "sep="):
                 raise VidcapError(f"{path}, line {line}: text above the header would be lost. Move or remove it.")
             if at == skipped:
                 header = [name.strip() for name in cells]

@@ -1,6 +1,7 @@
 """A row of captions, and the stamp by which a later command knows where it came from and whether it was edited."""
 
 import re
+import unicodedata
 from typing import Any, NamedTuple
 
 from vidcap.storage import digest
@@ -35,7 +36,7 @@ class Stamp(NamedTuple):
 
 def stamp_of(row: Row) -> Stamp | None:
     """None for a row that a person added."""
-    if not (found := _STAMP.fullmatch(str(row.get("stamp")).strip().lower())):
+    if not (found := _STAMP.fullmatch(str(row.get("stamp")))):
         return None
     return Stamp(found[1], found[2], found[3], found[4], int(found[5]), bool(found[6]))
 
@@ -69,9 +70,14 @@ def encodable(text: str) -> str:
 
 
 def _name_hash(row: Row) -> str:
-    return digest(encodable(row["video"]).strip())[:4]
+    return digest(_words(encodable(row["video"])))[:4]
 
 
 def _text_hash(row: Row) -> str:
     times = [None if row.get(edge) is None else round(1000 * row[edge]) for edge in ("start", "end")]
-    return digest([*times, row.get("caption", "").split()])[:8]
+    return digest([*times, _words(row.get("caption", ""))])[:8]
+
+
+def _words(text: str) -> list[str]:
+    """A program that saves a table may change its spaces, or the spelling of its accents. That is no edit."""
+    return unicodedata.normalize("NFC", text).split()
