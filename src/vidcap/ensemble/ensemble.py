@@ -1,7 +1,7 @@
 """A trained pool of generators with its picker: features in, captions out."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -10,8 +10,9 @@ import numpy as np
 from vidcap import hardware
 from vidcap.data.text import sentence
 from vidcap.ensemble import judging, picker
+from vidcap.ensemble.confidence import Confidence
 from vidcap.ensemble.fluency import is_fluent
-from vidcap.ensemble.memory import Memory
+from vidcap.ensemble.memory import Features, Memory
 from vidcap.ensemble.pool import Candidates, Entry
 from vidcap.ensemble.weighing import Weights, choose_weights
 from vidcap.features.extractor import EmbedText, Extractors
@@ -28,8 +29,10 @@ from vidcap.settings.sections import EVALUATOR, RETRIEVAL, Pool
 from vidcap.storage import manifest_of, read_json, write_json
 
 MEMORY, NETWORKS, MEMBER_WEIGHTS = "memory.safetensors", "networks", "member_weights.json"
+CONFIDENCE = "confidence.safetensors"
 _SENTENCES_AT_ONCE = {"cpu": 2048, "cuda": 32768}
 _PRETRAINED_COST = 8  # a pretrained member makes a clip this much slower, and progress is seen only between batches
+_LEAST_CONSENSUS = 0.01
 _WEIGHING_CLIPS = 500  # an even sample of more validation clips is enough
 
 
@@ -44,6 +47,7 @@ class Candidate:
 class Choice:
     candidates: list[Candidate]  # the picked one first
     by_generator: dict[str, str]
+    confidence: float | None = None  # from 0 to 1
 
     @property
     def caption(self) -> str:
@@ -61,6 +65,7 @@ class Ensemble:
         readers = [self._evaluator.inputs, *members.values()]
         self.categories = sorted({category for reader in readers for category in reader.categories})  # type: ignore[attr-defined]
         self.weights: Weights = read_json(folder / MEMBER_WEIGHTS) if (folder / MEMBER_WEIGHTS).exists() else {}
+        self._confidence = Confidence.load(folder / CONFIDENCE) if (folder / CONFIDENCE).exists() else Confidence()
         self._neighbours_as_written = manifest_of(folder)["format"] >= 3
         sentences = max(recipe.pool.beam, recipe.pool.samples) * (_PRETRAINED_COST if self._judges else 1)
         self._batch = hardware.BatchSize(max(1, _SENTENCES_AT_ONCE[hardware.device().type] // sentences))
@@ -103,7 +108,24 @@ class Ensemble:
             garbled = behind > settings.likelihood_margin
             order = sorted(range(len(ranked)), key=lambda at: (garbled[at], self._rank(ranked[at])))
             ranked = [ranked[at] for at in order]
-        return Choice([Candidate(entry.text, score, list(entry.votes)) for entry, score in ranked], pool.best)
+        candidates = [Candidate(entry.text, score, list(entry.votes)) for entry, score in ranked]
+        return self.rated(clip, Choice(candidates, pool.best))
+
+    def rated(self, clip: Clips, choice: Choice) -> Choice:
+        return replace(choice, confidence=self._confidence.of(clip.features, self._evidence(choice)))
+
+    def _evidence(self, choice: Choice) -> float:
+        """The evaluator's cosine, or the logarithm of the consensus, which is an expected CIDEr."""
+        score = choice.candidates[0].score
+        return float(np.log(max(score, _LEAST_CONSENSUS))) if self._recipe.pool.pick == "consensus" else score
+
+    def calibrate(
+        self, train: Features, val: Clips, choices: Sequence[Choice], references: Sequence[Sequence[str]]
+    ) -> None:
+        """Fit the confidence to the picks for these validation clips, and store it with the model."""
+        ciders = References.of_captions(references).score_captions([choice.caption for choice in choices]).cider
+        self._confidence = Confidence.fit(train, val.features, list(map(self._evidence, choices)), ciders)
+        self._confidence.save(self._folder / CONFIDENCE)
 
     def weigh_members(self, pools: Sequence[Candidates], references: Sequence[Sequence[str]]) -> None:
         """Choose the members' weights on these validation clips, and store them with the model.
@@ -142,7 +164,9 @@ class Ensemble:
 
     def _compare_with_clips(self, clips: Clips, pools: list[Candidates]) -> None:
         (candidates, entries, owners), keep_rare = _flattened(pools), self._recipe.words.rare == "mask"
-        fits = picker.evaluator_fit(self._evaluator, self._vocabulary, keep_rare, clips, candidates, owners)
+        # Clip by clip, so that no rounding makes a score or a confidence depend on the other clips of a batch.
+        fit_of = partial(picker.evaluator_fit, self._evaluator, self._vocabulary, keep_rare)
+        fits = np.concatenate([fit_of(clips[at : at + 1], list(pool.entries)) for at, pool in enumerate(pools)])
         matches = np.zeros(len(entries))
         for name, embed in self._text_encoders.items():
             centre = self._memory.match_centres[name]
