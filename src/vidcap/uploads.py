@@ -51,8 +51,11 @@ def caption_rows(captioner: Captioner, rows: Sequence[Mapping[str, Any]], max_by
     answers = []
     for refusal in refusals:
         outcome = ClipError(refusal) if refusal else next(outcomes)
-        caption, error = (None, str(outcome)) if isinstance(outcome, ClipError) else (outcome.caption, None)
-        answers.append({"caption": caption, "error": error, "version": captioner.version})
+        answer: dict[str, Any] = {"caption": None, "error": None, "version": captioner.version, "confidence": None}
+        if isinstance(outcome, ClipError):
+            answers.append(answer | {"error": str(outcome)})
+        else:
+            answers.append(answer | {"caption": outcome.caption, "confidence": outcome.confidence})
     return answers
 
 

@@ -103,6 +103,7 @@ def _signature(card: bundle.Card) -> Any:
     ]
     inputs += [ColSpec(Array(Array(DataType.double)), bundle.column_of(name), required=False) for name in arrays]
     outputs = {"caption": DataType.string, "error": DataType.string, "version": DataType.long}
+    outputs["confidence"] = DataType.double
     return ModelSignature(
         Schema(list(inputs)), Schema([ColSpec(kind, name, required=False) for name, kind in outputs.items()])
     )
