@@ -5,6 +5,7 @@ import gzip
 import json
 import re
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from typing import Any
 
 from vidcap.errors import printable
@@ -14,6 +15,7 @@ from vidcap.errors import printable
 _POD = re.compile(r"\.(?P<step>[\w-]+)(\(\d+\))?(?P<main>\.executor)?(\(\d+\))?$")
 _ITERATION = re.compile(r"iterations\((\d+):")
 _EXIT = re.compile(r"^main: (?P<how>\w+) \(exit code \d+\)(: (?P<message>.*))?$", re.DOTALL)
+_OVERDUE = "The run passed its deadline. If it needs longer, raise `deadline` in the cluster settings."
 _STARTING = ("PodInitializing", "ContainerCreating")
 
 
@@ -40,6 +42,7 @@ class Attempt:
 class Workflow:
     attempts: tuple[Attempt, ...]  # in the order in which they started
     terminated: bool
+    overdue: bool  # it has passed its deadline
     message: str  # why it failed, where no pod is the cause
 
     @classmethod
@@ -52,9 +55,9 @@ class Workflow:
         attempts: list[Attempt] = []
         for attempt in filter(None, map(_attempt, pods)):
             attempts.append(replace(attempt, number=sum(each.label == attempt.label for each in attempts)))
-        # KFP terminates a run by giving it a deadline of zero.
-        terminated = manifest.get("spec", {}).get("activeDeadlineSeconds") == 0
-        return cls(tuple(attempts), terminated, printable(status.get("message", "")))
+        deadline = manifest.get("spec", {}).get("activeDeadlineSeconds")  # KFP terminates a run by making it zero
+        overdue = bool(deadline) and _seconds_taken(status) >= deadline
+        return cls(tuple(attempts), deadline == 0, overdue, printable(status.get("message", "")))
 
     def latest(self) -> list[Attempt]:
         """The last attempt of each step."""
@@ -62,7 +65,14 @@ class Workflow:
 
     def failures(self, without: str = "") -> list[str]:
         failed = (attempt for attempt in self.latest() if attempt.failed and attempt.step != without)
-        return [f"{attempt.label} failed: {attempt.message}" for attempt in failed]
+        reasons = [f"{attempt.label} failed: {attempt.message}" for attempt in failed]
+        return [_OVERDUE, *reasons] if self.overdue else reasons
+
+
+def _seconds_taken(status: dict[str, Any]) -> float:
+    now = datetime.now(UTC).isoformat()
+    started, ended = (datetime.fromisoformat(status.get(key) or now) for key in ("startedAt", "finishedAt"))
+    return (ended - started).total_seconds()
 
 
 def _attempt(node: dict[str, Any]) -> Attempt | None:

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vidcap.components.argo import Attempt, Workflow
 from vidcap.errors import VidcapError
@@ -30,8 +30,9 @@ def wait(client: Client, run_id: str) -> dict[str, str]:
     reported, waited_for = set[Attempt](), dict[str, str]()
     for status in statuses(client, run_id):
         for attempt in status.workflow.attempts:
-            if attempt not in reported:
-                reported.add(attempt)
+            # Argo may reword a failure once the pod has stopped.
+            if (news := replace(attempt, message="") if attempt.failed else attempt) not in reported:
+                reported.add(news)
                 if line := _describe(attempt):
                     say(line)
             if attempt.phase == "Pending" and attempt.message:

@@ -114,6 +114,14 @@ def test_a_pod_that_never_started_is_reported_with_what_it_waited_for(kubeflow):
     assert PULLING in json.loads(submit(kubeflow.url, "--wait").stdout)["reason"]
 
 
+def test_a_run_that_passed_its_deadline_says_so(kubeflow):
+    late = workflow(pod("generator", "Failed", "main: Error (exit code 143): it crashed or was stopped"), deadline=60)
+    for ended, overdue in (("00:59", False), ("01:30", True)):
+        late["status"] |= {"startedAt": "2030-01-01T00:00:00Z", "finishedAt": f"2030-01-01T00:{ended}Z"}
+        kubeflow.polls = [("FAILED", late)]
+        assert ("passed its deadline" in submit(kubeflow.url, "--wait").stderr) == overdue
+
+
 def test_a_terminated_run_is_canceled_although_kfp_calls_it_failed(kubeflow):
     kubeflow.polls = [("FAILED", workflow(pod("generator", "Failed", "Step exceeded its deadline"), deadline=0))]
     result = submit(kubeflow.url, "--wait")
