@@ -179,7 +179,7 @@ def test_bad_data_ends_the_run_with_the_reason(live, scenarios):
         assert reason.startswith("validate failed") and f"{folder}/a.csv" in reason
 
 
-def test_the_forms_fields_make_the_job(live, scenarios):
+def test_a_wrong_field_of_the_form_is_named(live, scenarios):
     """A run as the UI starts it, with no `job`."""
     pipeline = compile_pipeline(submission.fitted(live.settings, live.kfp))
     form = {"recipe": "quickk", "seed": 3, "name": live.name("none")}
