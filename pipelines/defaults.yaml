@@ -19,7 +19,7 @@ pods:
     gpus: 0
     shared_memory: 1Gi
     retries: 2
-    deadline: null                 # for one attempt, from when a node takes its pod
+    deadline: null                 # for one pod, from when a node takes it
     tolerations: []
     node_selector: {}
   # docs/kubernetes.md gives the measured peaks behind these sizes.
