@@ -20,6 +20,7 @@ PARTS = (
     "interfaces",
     "pretrained",
     "tuning",
+    "archive",
     "scale",
 )
 

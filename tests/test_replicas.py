@@ -13,7 +13,7 @@ from support import write_video
 
 from vidcap import hardware, replicas
 from vidcap.data.video import Clip
-from vidcap.errors import VidcapError
+from vidcap.errors import ClipError, VidcapError
 from vidcap.features.cache import ClipCache
 from vidcap.features.extractor import Extractor
 from vidcap.features.kinds import Frames
@@ -68,6 +68,15 @@ def test_each_replica_sees_one_of_the_gpus_that_were_given(monkeypatch):
     monkeypatch.setattr(hardware, "has_cuda", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
     assert sorted(replicas.run([visible] * replicas.count())) == [(0, ("5", 1)), (1, ("GPU-ab", 1)), (2, ("2", 1))]
+
+
+def test_two_processes_caption_as_one_does(captioner, tiny_run, monkeypatch):
+    videos = [*sorted((tiny_run.workspace / "demo" / "videos").iterdir())[:5], tiny_run.workspace / "absent.mp4"]
+    with monkeypatch.context() as patch:
+        patch.setattr(captioner, "ensemble", None)  # so it cannot run in this process
+        *divided, error = captioner.explain(videos)
+    monkeypatch.setenv(replicas.REPLICAS, "1")
+    assert divided == list(captioner.explain(videos[:-1])) and isinstance(error, ClipError)
 
 
 def test_two_processes_extract_what_one_does(tmp_path, monkeypatch):

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from vidcap import hardware
+from vidcap import hardware, replicas
 from vidcap.bundle import Card, fingerprint
 from vidcap.data import blank
 from vidcap.data.captions import category_name
@@ -31,6 +31,7 @@ from vidcap.settings.sections import PRETRAINED
 from vidcap.storage import cache_folder
 
 Video = str | os.PathLike[str] | Clip
+_Labelled = tuple[Clip, str | int | None]  # with its category
 _Work = Callable[[Sequence[Clip]], Iterator[tuple[int, Arrays | ClipError]]]
 
 _BLANK = ""  # as the name of a feature, which no recipe can use
@@ -49,6 +50,7 @@ class Captioner:
             card = Card.read(folder := folder.absolute())
             self._sizes, self._extractors = card.sizes, card.extractors(folder)
             self.ensemble = Ensemble(folder, card.recipe, Vocabulary(card.words), card.max_words, self._extractors)
+        hardware.announce(next(iter(self._extractors.values())).precision)
         self.precomputed = [name for name, item in self._extractors.items() if not item.settings.NEEDS_VIDEO]
         self.needs_video = len(self.precomputed) < len(self._extractors)
         self.categories = self.ensemble.categories
@@ -111,6 +113,9 @@ class Captioner:
         if category is None or isinstance(category, str | int):
             category = [self.known_category(category)] * count
         clips = [video if isinstance(video, Clip) else Clip(Path(video)) for video in videos if self.needs_video]
+        if not self.precomputed and replicas.needed(len(clips)) > 1:
+            yield from self._on_several_gpus(list(zip(clips, category, strict=True)))
+            return
         start = 0
         while start < count:
             end = start + self.batch_size
@@ -128,6 +133,14 @@ class Captioner:
         if category_name(category) not in self.categories:
             raise ClipError(f"This model knows no category '{category}'. {nearest(str(category), self.categories)}")
         return category_name(category)
+
+    def _on_several_gpus(self, clips: list[_Labelled]) -> Iterator[Choice | ClipError]:
+        early, awaited = {}, 0
+        for index, outcome in replicas.divided(partial(_in_replica, self._folder), clips, lambda each: each[0].path):
+            early[index] = outcome
+            while awaited in early:
+                yield early.pop(awaited)
+                awaited += 1
 
     def _explain(
         self,
@@ -202,6 +215,14 @@ class _Pass:
             while first in arrived:
                 first += 1
             yield good[first] if first < len(good) else len(clips)
+
+
+_opened = lru_cache(maxsize=1)(Captioner)
+
+
+def _in_replica(folder: Path | None, clips: list[_Labelled]) -> Iterator[tuple[int, Choice | ClipError]]:
+    videos, categories = zip(*clips, strict=True)
+    return enumerate(_opened(folder).explain(videos, categories))
 
 
 def _blanks(clips: Sequence[Clip]) -> Iterator[tuple[int, Arrays | ClipError]]:

@@ -1,17 +1,13 @@
 """Work on several GPUs: one process for each, which sees only its own GPU and has its share of the cores."""
 
 import os
-import socket
-import subprocess
-import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import cycle
 from typing import Any, TypeVar
 
 from vidcap import hardware
-from vidcap.data.channel import Channel
-from vidcap.data.workers import WorkerFault, _import_path
+from vidcap.data.workers import Worker, WorkerFault
 from vidcap.errors import VidcapError
 
 Item = TypeVar("Item")
@@ -20,7 +16,7 @@ Result = TypeVar("Result")
 REPLICAS = "VIDCAP_REPLICAS"
 LEAST_EACH = 32  # clips; with fewer, a replica's start costs more than it saves
 
-_idle: dict[tuple[int, int], "_Replica"] = {}  # by rank and count; they keep their networks loaded
+_idle: dict[tuple[int, int], Worker] = {}  # by rank and count; they keep their networks loaded
 
 
 def count() -> int:
@@ -32,12 +28,16 @@ def count() -> int:
     return len(_gpus()) or 1
 
 
+def needed(clips: int) -> int:
+    return max(1, min(count(), clips // LEAST_EACH))
+
+
 def divided(
     work: Callable[[list[Item]], Iterator[tuple[int, Result]]], items: Sequence[Item], group: Callable[[Item], Hashable]
 ) -> Iterator[tuple[int, Result]]:
     """What `work` gives: each item's index with its result, in any order. A group stays in one replica."""
     groups = dict.fromkeys(map(group, items))
-    if (replicas := min(count(), len(groups), len(items) // LEAST_EACH)) < 2:
+    if (replicas := min(needed(len(items)), len(groups))) < 2:
         yield from work(list(items))
         return
     ranks, shares = dict(zip(groups, cycle(range(replicas)))), [list[int]() for _ in range(replicas)]
@@ -50,7 +50,7 @@ def divided(
 def run(tasks: Sequence[Callable[[], Iterator[Result]]]) -> Iterator[tuple[int, Result]]:
     """Give each task a replica. Yields a rank and an item as they come. If one task fails, all are stopped."""
     keys = [(rank, count()) for rank in range(len(tasks))]
-    busy = {rank: _idle.pop(key) if key in _idle else _Replica(*key) for rank, key in enumerate(keys)}
+    busy = {rank: _idle.pop(key) if key in _idle else _start(*key) for rank, key in enumerate(keys)}
     try:
         for rank, task in enumerate(tasks):
             busy[rank].pipe.send((_call, task))
@@ -85,24 +85,7 @@ def _gpus() -> list[str]:
     return [named[at] if named[0] else str(at) for at in range(torch.cuda.device_count())]
 
 
-class _Replica:
-    def __init__(self, rank: int, replicas: int) -> None:
-        cores = str(max(1, hardware.cores() // replicas))
-        own = {REPLICAS: "1", hardware.CORES: cores, "OMP_NUM_THREADS": cores}
-        if gpus := _gpus():
-            own["CUDA_VISIBLE_DEVICES"] = gpus[rank % len(gpus)]
-        ours, theirs = socket.socketpair()
-        self.pipe = Channel(ours)
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"from vidcap.data.workers import serve; serve({theirs.fileno()})"],
-            pass_fds=[theirs.fileno()],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            env={**os.environ, **own, "PYTHONPATH": os.pathsep.join(_import_path())},
-        )
-        theirs.close()
-
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        self.pipe.close()
+def _start(rank: int, replicas: int) -> Worker:
+    cores = str(max(1, hardware.cores() // replicas))
+    own = {REPLICAS: "1", hardware.CORES: cores, "OMP_NUM_THREADS": cores}
+    return Worker(own | ({"CUDA_VISIBLE_DEVICES": gpus[rank % len(gpus)]} if (gpus := _gpus()) else {}))

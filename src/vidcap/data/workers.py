@@ -113,8 +113,8 @@ def _without_keys(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in variables.items() if not name.removeprefix("VIDCAP_").startswith("AWS_")}
 
 
-class _Worker:
-    def __init__(self) -> None:
+class Worker:
+    def __init__(self, variables: Mapping[str, str] = _ONE_THREAD) -> None:
         ours, theirs = socket.socketpair()
         self.pipe = Channel(ours)
         self.process = subprocess.Popen(
@@ -122,7 +122,7 @@ class _Worker:
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
-            env={**_without_keys(os.environ), **_ONE_THREAD, "PYTHONPATH": os.pathsep.join(_import_path())},
+            env={**_without_keys(os.environ), **variables, "PYTHONPATH": os.pathsep.join(_import_path())},
         )
         theirs.close()
 
@@ -132,15 +132,15 @@ class _Worker:
         self.pipe.close()
 
 
-_idle: SimpleQueue[_Worker] = SimpleQueue()  # kept between calls, which spares a server their start-up
+_idle: SimpleQueue[Worker] = SimpleQueue()  # kept between calls, which spares a server their start-up
 
 
-def _acquire_worker() -> _Worker:
+def _acquire_worker() -> Worker:
     with suppress(Empty):
         while (worker := _idle.get_nowait()).process.poll() is not None:
             worker.stop()
         return worker
-    return _Worker()
+    return Worker()
 
 
 def _death(process: "subprocess.Popen[bytes]") -> Exception:
@@ -180,7 +180,7 @@ class _Stream:
         self._put(("end", outcome))
 
     def _exchange(self, function: Callable[[Any], Any], task: Any) -> Exception | None:
-        worker: _Worker | None = _acquire_worker()
+        worker: Worker | None = _acquire_worker()
         assert worker
         try:
             worker.pipe.send((function, task))

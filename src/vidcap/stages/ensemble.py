@@ -1,12 +1,12 @@
 """Put the trained networks together as one model, caption the held-out clips with it, and score the captions."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from vidcap import bundle
+from vidcap import bundle, hardware
 from vidcap.ensemble.ensemble import MEMORY, NETWORKS, Choice, Ensemble
 from vidcap.ensemble.memory import Memory
 from vidcap.features.extractor import Extractors
@@ -32,11 +32,14 @@ from vidcap.storage import MANIFEST, digest, publishing
 
 T = TypeVar("T")
 
+_UNTUNED_AT_ONCE = 32  # clips
+
 
 def run(
     layout: Layout, out: Path, recipe: Recipe, extractors: Extractors, with_category: bool, with_meteor: bool
 ) -> None:
     """A new video has no category, so none is given. `with_category` adds a score that compares with published ones."""
+    hardware.announce(recipe.precision)
     corpus, references = outputs.CORPUS.read(layout), read_captions(layout)
     extractors, splits = with_codebooks(layout, extractors), corpus["splits"]
     tests = {split: (split, False) for split in ("val", "test") if splits[split]}
@@ -101,14 +104,20 @@ def _untuned(layout: Layout, recipe: Recipe, extractors: Extractors, clips: Clip
         if proposer := design.untuned(extractors):
             sources = [extractors[each].key for each in design.inputs]
             identity = digest([code_hash(type(design).__module__), to_plain(design), sources])
-
-            def caption(clip: Clips, proposer: Proposer = proposer, identity: str = identity) -> str:
-                key = digest([identity, *(checksum(arrays[0]) for arrays in clip.features.values())])
-                return str(memo.remember(key, lambda: proposer.propose(clip, Pool(), 0)[0].best))
-
-            each = (caption(clips[at : at + 1]) for at in range(len(clips)))
+            arrays = zip(*clips.features.values(), strict=True)
+            keys = [digest([identity, *map(checksum, each)]) for each in arrays]
+            each = _remembered(memo, keys, proposer, clips)
             systems[f"{name} {UNTUNED}"] = _counted(f"{name}, {UNTUNED}", len(clips), each)
     return systems
+
+
+def _remembered(memo: Memo, keys: list[str], proposer: Proposer, clips: Clips) -> Iterator[str]:
+    for start in range(0, len(keys), _UNTUNED_AT_ONCE):
+        part = slice(start, start + _UNTUNED_AT_ONCE)
+        if any(memo.get(key) is None for key in keys[part]):
+            for key, proposal in zip(keys[part], proposer.propose(clips[part], Pool(), 0), strict=True):
+                memo.put(key, proposal.best)
+        yield from map(memo.get, keys[part])
 
 
 def _by_system(recipe: Recipe, choices: list[Choice]) -> dict[str, list[str]]:
