@@ -1,7 +1,7 @@
 """A confidence is a calibrated chance, and is low where there is nothing, or nothing familiar, to see."""
 
-import math
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -100,13 +100,6 @@ def test_every_stored_model_gives_one_and_a_calibrated_one_keeps_its_values(numb
 
 
 def test_an_untuned_generator_gives_its_captions_likelihood_if_it_can_tell():
-    class Plain:
-        def propose(self, clips, pool, seed):
-            return [Proposal("A dog.", Counter(["A dog."]))]
-
-    class Reader(Plain):
-        def log_likelihoods(self, clip, captions):
-            return np.array([math.log(0.4)])
-
-    found = [next(Alone("one", kind()).choose(Clips({}, [None]))).confidence for kind in (Plain, Reader)]
-    assert found == [None, 0.4]
+    proposals = [Proposal("A dog.", Counter(["A dog."]), likelihood) for likelihood in (None, 0.4001)]
+    alone = Alone("one", SimpleNamespace(propose=lambda clips, pool, seed: proposals))
+    assert [choice.confidence for choice in alone.choose(Clips({}, [None] * 2))] == [None, 0.4]
