@@ -103,6 +103,19 @@ def publishing(folder: Path, kind: str) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
+def copy_folder(source: Path, target: Path) -> None:
+    """Copy a published folder, in the format that it has, to a place that is free or an empty folder."""
+    target = target.resolve()
+    draft = target.with_name(f".draft-{uuid.uuid4().hex[:12]}")
+    try:
+        for name, path in files_under(source).items():
+            (draft / name).parent.mkdir(parents=True, exist_ok=True)
+            _flush(Path(shutil.copyfile(path, draft / name)))
+        draft.rename(target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
 def publish_once(folder: Path, kind: str, write: Callable[[Path], object]) -> Path:
     """Have `write` fill a folder that several runs may need at the same time, unless one of them has."""
     from filelock import FileLock

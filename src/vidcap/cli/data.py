@@ -1,19 +1,20 @@
 """`vidcap validate` and `vidcap score`."""
 
 import sys
+from dataclasses import asdict
 from pathlib import Path
 from textwrap import shorten
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from vidcap import operations
+from vidcap.cli.evaluate import evaluate
 from vidcap.cli.options import PATH, captions_options, data_options, emit, json_option, workspace_option
 from vidcap.cli.printing import print_table
-from vidcap.errors import VidcapError, printable
+from vidcap.errors import printable
 from vidcap.progress import say
-
-if TYPE_CHECKING:
-    from vidcap.stages.helpers.outputs import ValidationReport
+from vidcap.results import ValidationResult
 
 _CAPTIONS_SHOWN, _CAPTION_WIDTH = 2, 80
 
@@ -22,37 +23,29 @@ _CAPTIONS_SHOWN, _CAPTION_WIDTH = 2, 80
 @data_options
 @workspace_option
 @json_option
-def validate(workspace: Path, as_json: bool, **options: Any) -> None:
+def validate(workspace: Path, overrides: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Check the captions and decode every video, as a run would, and list the clips that would be set aside."""
-    from vidcap.local.workspace import open_workspace
-    from vidcap.recipes.job import make_job
-    from vidcap.stages.helpers.findings import Findings
-    from vidcap.stages.validate import examine
-
-    try:
-        report = examine(make_job(**options), open_workspace(workspace)).report()
-    except VidcapError as error:
-        report = Findings(errors=[str(error)]).report()
+    report = operations.validate(workspace=workspace, settings=overrides, **options)
     if as_json:
-        emit(report)
+        emit(asdict(report))
     else:
         _print_preview(report)
-        if report["excluded"]:
-            print_table(["set aside", "reason"], [[clip["id"], clip["reason"]] for clip in report["excluded"]])
-        sizes = ", ".join(f"{count:,} {split}" for split, count in report["splits"].items())
-        for line in (*report["notes"], f"{report['clips']:,} usable clips ({sizes}), {report['captions']:,} captions."):
+        if report.excluded:
+            print_table(["set aside", "reason"], [[clip["id"], clip["reason"]] for clip in report.excluded])
+        sizes = ", ".join(f"{count:,} {split}" for split, count in report.splits.items())
+        for line in (*report.notes, f"{report.clips:,} usable clips ({sizes}), {report.captions:,} captions."):
             click.echo(printable(line))
-    for problem in report["errors"]:
+    for problem in report.errors:
         say(f"Error: {problem}")
-    sys.exit(0 if report["ok"] else 1)
+    sys.exit(0 if report.ok else 1)
 
 
-def _print_preview(report: "ValidationReport") -> None:
+def _print_preview(report: ValidationResult) -> None:
     """How the files were read, and the first clips with their first captions."""
-    for line in report["read"]:
+    for line in report.read:
         click.echo(printable(line))
     rows = []
-    for clip in report["preview"]:
+    for clip in report.preview:
         span = "whole" if clip["start"] is None else f"{clip['start']:.15g} to {clip['end']:.15g} s"
         texts = [shorten(caption, _CAPTION_WIDTH, placeholder=" ...") for caption in clip["captions"][:_CAPTIONS_SHOWN]]
         if (more := len(clip["captions"]) - len(texts)) > 0:
@@ -78,34 +71,17 @@ def score(
     subset: bool,
     as_json: bool,
 ) -> None:
-    """Score PREDICTIONS (an object of id -> caption, or COCO's results list) against reference captions."""
-    from vidcap.scoring.meteor import MISSING, Meteor
-
+    """Score PREDICTIONS against reference captions. It is what `caption` wrote, or another system's results."""
     if not captions:
         raise click.UsageError("Give the references with --captions FILE.")
-    with Meteor() as meteor:
-        from vidcap.data.annotations.reading import parse_options
-        from vidcap.data.captions import read_data_set
-        from vidcap.data.predictions import match_predictions
-        from vidcap.scoring import coco
-
-        files, reading = parse_options(captions, columns, where)
-        references = read_data_set([Path(path) for path in files], reading)
-        for note in references.notes:
-            say(printable(note))
-        clips = references.clips
-        predicted = match_predictions(predictions, clips, subset)
-        (scores,) = coco.score([list(predicted.values())], [clips[name].captions for name in predicted], meteor)
-    if scores["METEOR"] is None:
-        say(MISSING)
-    if scores["CIDEr"] is None:
-        say("CIDEr is undefined for one clip: it weighs each phrase by how rare it is among clips.")
+    result = operations.score(predictions, captions, columns=columns, where=where, subset=subset)
+    scores = result.by_metric()
     if as_json:
         emit(scores)
     else:
         print_table(
-            ["clips", *scores], [[len(predicted), *("n/a" if x is None else f"{x:.4f}" for x in scores.values())]]
+            ["clips", *scores], [[result.clips, *("n/a" if x is None else f"{x:.4f}" for x in scores.values())]]
         )
 
 
-COMMANDS = (validate, score)
+COMMANDS = (validate, score, evaluate)

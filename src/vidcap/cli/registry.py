@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from vidcap.cli.disk import export, prune
 from vidcap.cli.options import emit, json_option, name_option, workspace_option
 from vidcap.cli.printing import figure, print_table
 from vidcap.errors import VidcapError, printable
@@ -53,19 +54,46 @@ def _print_versions(listed: list[dict[str, Any]]) -> None:
 
 @click.command()
 @click.argument("first", metavar="A")
-@click.argument("second", metavar="B")
+@click.argument("others", metavar="B [C]...", nargs=-1, required=True)
 @name_option
 @workspace_option
 @json_option
-def compare(first: str, second: str, model_name: str, workspace: Path, as_json: bool) -> None:
-    """Show how B differs from A. Each is a version, an alias or a run id."""
+def compare(first: str, others: tuple[str, ...], model_name: str, workspace: Path, as_json: bool) -> None:
+    """Show how B, and any others, differ from A. Each is a version, an alias or a run id."""
     from vidcap.tracking import comparison
 
     with registry(workspace, model_name) as known:
-        result = comparison.compare(known, first, second)
+        result = comparison.compare(known, [first, *others])
     if as_json:
-        emit(result)
-        return
+        emit(result if len(others) > 1 else result["comparisons"][0])
+    elif len(others) > 1:
+        _print_several([first, *others], result)
+    else:
+        _print_two(result["comparisons"][0])
+
+
+def _print_several(names: list[str], result: dict[str, Any]) -> None:
+    if result["settings"]:
+        rows = [[row["key"], *(value or "-" for value in row["values"])] for row in result["settings"]]
+        print_table(["setting", *names], rows)
+    else:
+        click.echo("The settings are the same.")
+    rows, pairs = [], list(zip(names[1:], result["comparisons"], strict=True))
+    for name, pair in pairs:
+        if not (cider := pair["scores"].get("CIDEr")):
+            rows.append([name, pair["clips"], "too few clips", *[""] * (len(METRICS) + 1)])
+            continue
+        leads = (f"{pair['scores'][key]['value']:+.3f}" if key in pair["scores"] else "n/a" for key in METRICS)
+        interval = "{low:+.3f} to {high:+.3f}".format(**cider)
+        rows.append([name, f"{pair['clips']:,}", "{b:.3f} against {a:.3f}".format(**cider), *leads, interval])
+    click.echo()
+    print_table([f"less {names[0]}", "clips", "CIDEr of both", *METRICS, "its 95% interval"], rows)
+    for name, pair in pairs:
+        for note in pair["notes"]:
+            click.echo("\n" + printable(f"For {name}: {note}"))
+
+
+def _print_two(result: dict[str, Any]) -> None:
     if result["settings"]:
         print_table(
             ["setting", "A", "B"], [[row["key"], row["a"] or "-", row["b"] or "-"] for row in result["settings"]]
@@ -139,4 +167,4 @@ def rollback(model_name: str, workspace: Path, as_json: bool) -> None:
         click.echo(f"Version {result.champion} is the champion again, in place of version {result.rolled_back}.")
 
 
-COMMANDS = (models, compare, promote, rollback)
+COMMANDS = (models, compare, promote, rollback, prune, export)

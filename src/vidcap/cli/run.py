@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from vidcap import operations
 from vidcap.cli.options import emit, job_options, json_option, workspace_option
 from vidcap.cli.printing import figure, print_examples, print_table
-from vidcap.errors import VidcapError, printable
+from vidcap.errors import printable
+from vidcap.results import RunResult
 from vidcap.scoring import METRICS
 from vidcap.settings.sections import DEFAULT_NAME, ENSEMBLE
 from vidcap.storage import default_workspace
@@ -17,41 +19,34 @@ from vidcap.storage import default_workspace
 if TYPE_CHECKING:
     from vidcap.recipes.job import Job
     from vidcap.stages.helpers.layout import Layout
-    from vidcap.stages.helpers.outputs import Result
 
 
 @click.command()
 @job_options
 @workspace_option
 @json_option
-def run(workspace: Path, as_json: bool, **options: Any) -> None:
+def run(workspace: Path, overrides: tuple[str, ...], model_name: str, as_json: bool, **options: Any) -> None:
     """Run the pipeline on this machine, from videos to a registered model. What is unchanged is skipped."""
-    from vidcap.local import engine
-    from vidcap.local.workspace import open_workspace
-    from vidcap.recipes.job import make_job
-    from vidcap.stages.helpers.outputs import EVALUATION, REPORT_PAGE
+    from vidcap.stages.helpers.layout import Layout
+    from vidcap.stages.helpers.outputs import EVALUATION
 
-    job = make_job(**options)
-    for path in filter(None, [job.videos, *job.captions]):
-        if not Path(path).exists():  # before any weights are downloaded
-            raise VidcapError(f"{path} does not exist.")
-    layout = open_workspace(workspace)
-    result = engine.run(job, layout)
+    result = operations.run(workspace=workspace, settings=overrides, name=model_name, **options)
     if as_json:
-        emit(result)
+        emit({key: getattr(result, key) for key in ("run_id", "version", "promoted", "scores", "champion", "verdict")})
         return
+    job, layout = result.job, Layout.of_workspace(workspace)
     _print_scores(job, layout)
     print_examples(EVALUATION.read(layout)["val"])
-    verdict = result["verdict"]
-    outcome = "the new champion" if result["promoted"] else f"not promoted ({verdict['verdict']})"
-    headline = "" if verdict["against"] == result["version"] else f"Version {result['version']} is {outcome}. "
+    verdict = result.verdict
+    outcome = "the new champion" if result.promoted else f"not promoted ({verdict['verdict']})"
+    headline = "" if verdict["against"] == result.version else f"Version {result.version} is {outcome}. "
     click.echo("\n" + printable(headline + " ".join(verdict["reasons"])))
-    click.echo(f"Report: {REPORT_PAGE.path(layout)}\n\nNext:")
+    click.echo(f"Report: {result.report}\n\nNext:")
     for command in _next_commands(job, result, workspace):
         click.echo("  " + shlex.join(command))
 
 
-def _next_commands(job: "Job", result: "Result", workspace: Path) -> list[list[str]]:
+def _next_commands(job: "Job", result: RunResult, workspace: Path) -> list[list[str]]:
     caption, ui = ["vidcap", "caption"], ["vidcap", "ui"]
     if job.demo or job.videos:
         caption.append(str(workspace / "demo" / "unseen.mp4") if job.demo else "VIDEO")
@@ -59,8 +54,8 @@ def _next_commands(job: "Job", result: "Result", workspace: Path) -> list[list[s
         caption += ["--features", f"{name}=PATH"]
     if job.model_name != DEFAULT_NAME:
         caption += ["--name", job.model_name]
-    if result["champion"] != result["version"]:
-        caption += ["--model", str(result["version"])]
+    if result.champion != result.version:
+        caption += ["--model", str(result.version)]
     if job.experiment != DEFAULT_NAME:
         ui += ["--experiment", job.experiment]
     where = [] if workspace == default_workspace() else ["--workspace", str(workspace)]

@@ -32,21 +32,21 @@ def _listening(host: str, port: int) -> bool:
 @experiment_option
 @workspace_option
 def ui(host: str, port: int, browser: bool, experiment: str, workspace: Path) -> None:
-    """Open the MLflow UI at the experiment's runs."""
+    """Open the MLflow UI at the experiment's runs, the best first, with the settings that differ."""
     import webbrowser
 
     from vidcap.tracking.store import artifact_location, connected
+    from vidcap.tracking.view import runs_page
 
     with connected(workspace) as client:
         found, uri = client.get_experiment_by_name(experiment), client.tracking_uri
         if found is None:
             names = some(each.name for each in client.search_experiments() if each.experiment_id != "0")
             raise VidcapError(f"There is no experiment '{experiment}'. Give --experiment one of: {names}.")
+        address = runs_page(client, found.experiment_id)
 
     def show(server: str) -> None:
-        click.echo(
-            page := f"{server.rstrip('/')}/#/experiments/{found.experiment_id}/runs?workflowType=machine_learning"
-        )
+        click.echo(page := server.rstrip("/") + address)
         if browser and sys.stdout.isatty():
             webbrowser.open(page)
 

@@ -17,6 +17,7 @@ from vidcap.storage import FORMAT, digest, publishing, write_json
 from vidcap.tracking import packaging
 from vidcap.tracking.data_changes import DATA, UsedClip
 from vidcap.tracking.evaluation import EVALUATION
+from vidcap.tracking.naming import run_name
 from vidcap.tracking.records import Point, RunWriter
 from vidcap.tracking.registry import SYNTHETIC, registry
 from vidcap.tracking.runs import open_run
@@ -93,7 +94,7 @@ def _record_run(run: RunWriter, plan: Plan, layout: Layout, scores: dict[str, An
     }
     pointers = outputs.POINTERS.read(layout)["pointers"]
     tags = {f"dvc.{name.removeprefix('extract/')}": pointer["md5"] for name, pointer in pointers.items()}
-    tags["mlflow.runName"] = f"{job.recipe.name}, seed {job.recipe.seed}, {name} ({run.run_id[:4]})"
+    tags["mlflow.runName"] = run_name(run, job)
     tags["mlflow.source.name"] = "vidcap"
     extra = [
         ("val_CIDEr_best_possible", analysis["oracle"]["CIDEr"], 0),

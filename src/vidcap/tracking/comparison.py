@@ -1,6 +1,7 @@
-"""What differs between two runs: settings, scores with intervals, and the clips that changed most."""
+"""What differs between runs: settings, scores with intervals, and the clips that changed most."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -17,27 +18,39 @@ from vidcap.tracking.registry import Registry
 _CLIPS_SHOWN = 10
 
 
-def compare(models: Registry, first: str, second: str) -> dict[str, Any]:
-    """Each side is a version, an alias or a run id. Differences are the second's lead, on the gate's clips."""
+def compare(models: Registry, references: Sequence[str]) -> dict[str, Any]:
+    """Each is a version, an alias or a run id. All that follow the first are compared with it."""
     with Meteor() as meteor:
-        runs = [_run_id(models, reference) for reference in (first, second)]
-        before, after = (models.client.get_run(run).data.params for run in runs)
-        changed = [key for key in sorted({*before, *after}) if before.get(key) != after.get(key)]
-        paired = _paired(models, *runs)
-        clips = paired.clips
-        result: dict[str, Any] = {
-            "runs": runs,
-            "settings": [{"key": key, "a": before.get(key), "b": after.get(key)} for key in changed],
-            "clips": len(clips),
-            "notes": paired.notes,
-            "scores": {},
-            "changed": [],
-        }
-        if len(clips) < 2:
-            return result
-        truth = References.of_captions(paired.references)
-        predicted = paired.others, paired.captions
-        then, now = (truth.score_captions(captions, meteor) for captions in predicted)
+        runs = [_run_id(models, reference) for reference in references]
+        params = [models.client.get_run(run).data.params for run in runs]
+        pairs = [_compare_two(models, [runs[0], run], meteor) for run in runs[1:]]
+    settings = [
+        {"key": key, "values": values}
+        for key in sorted({key for each in params for key in each})
+        if len(set(values := [each.get(key) for each in params])) > 1
+    ]
+    return {"runs": runs, "settings": settings, "comparisons": pairs}
+
+
+def _compare_two(models: Registry, runs: list[str], meteor: Meteor) -> dict[str, Any]:
+    """Differences are the second's lead, on the gate's clips."""
+    before, after = (models.client.get_run(run).data.params for run in runs)
+    changed = [key for key in sorted({*before, *after}) if before.get(key) != after.get(key)]
+    paired = _paired(models, *runs)
+    clips = paired.clips
+    result: dict[str, Any] = {
+        "runs": runs,
+        "settings": [{"key": key, "a": before.get(key), "b": after.get(key)} for key in changed],
+        "clips": len(clips),
+        "notes": paired.notes,
+        "scores": {},
+        "changed": [],
+    }
+    if len(clips) < 2:
+        return result
+    truth = References.of_captions(paired.references)
+    predicted = paired.others, paired.captions
+    then, now = (truth.score_captions(captions, meteor) for captions in predicted)
     for metric, lead in bootstrap(now, then, groups=groups_of(clips)).items():
         result["scores"][metric] = {"a": then.totals()[metric], "b": now.totals()[metric], **asdict(lead)}
     gains = now.cider - then.cider

@@ -5,8 +5,8 @@ import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
@@ -29,7 +29,7 @@ def downloaded(key: str, download: Callable[[Path], object]) -> Path:
             with publishing(folder, "download") as draft:
                 download(draft)
         os.utime(folder)
-        _hold(folder)
+        hold(folder)
     return folder
 
 
@@ -49,15 +49,34 @@ def _temporary_root() -> Path:
     return root
 
 
-def _hold(folder: Path) -> None:
+def hold(folder: Path) -> Path:
     """A captioner reads its files as it needs them, so a lock that ends with this process keeps them."""
-    fcntl.flock(descriptor := os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
-    release(folder)
-    _held[folder] = descriptor
+    with suppress(OSError):  # it is gone, which its reader will say, or its file system has no locks
+        descriptor = os.open(folder, os.O_RDONLY)
+        earlier, _held[folder] = _held.get(folder), descriptor
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
+        finally:
+            if earlier is not None:
+                os.close(earlier)
+    return folder
+
+
+@contextmanager
+def unless_held(folder: Path) -> Iterator[bool]:
+    """Whether the folder may be removed. If so, no process can take hold of it until the block ends."""
+    with ExitStack() as stack:
+        try:
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            free = True
+        except OSError as error:
+            free = isinstance(error, FileNotFoundError)
+        yield free
 
 
 def release(path: Path) -> None:
-    """Let later downloads remove the one that holds this path, if it is a download."""
+    """Let later downloads, or `vidcap prune`, remove the held folder that this path is in."""
     for folder in (path, *path.parents):
         if folder in _held:
             os.close(_held.pop(folder))
@@ -66,10 +85,6 @@ def release(path: Path) -> None:
 def _make_room(root: Path) -> None:
     whole = sorted(filter(is_published, root.iterdir()), key=lambda folder: -folder.stat().st_mtime)
     for folder in set(root.iterdir()) - set(whole[: _KEPT - 1]):  # with the drafts of killed downloads
-        with suppress(OSError):
-            descriptor = os.open(folder, os.O_RDONLY)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with suppress(OSError), unless_held(folder) as free:
+            if free:
                 unpublish(folder)
-            finally:
-                os.close(descriptor)

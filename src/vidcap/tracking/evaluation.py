@@ -10,7 +10,7 @@ from vidcap.errors import VidcapError
 from vidcap.scoring.significance import independent_groups
 from vidcap.settings.schema import from_plain
 from vidcap.settings.sections import Gate
-from vidcap.storage import read_json
+from vidcap.storage import digest, read_json
 from vidcap.tracking.registry import Registry
 from vidcap.tracking.runs import run_artifact
 
@@ -18,6 +18,11 @@ EVALUATION = "evaluation.json"
 _FORMAT_1_CONFIDENCE = 0.8  # the default then, which passed too many equal models
 
 ClipRecord = dict[str, Any]  # id, hash, label, copies, category, references, caption, and for a span, span
+
+
+def label_of(clip: str, references: list[str]) -> str:
+    """It still names a clip after that is re-encoded, or when only its features are at hand."""
+    return digest([clip, sorted(references)])[:32]
 
 
 def groups_of(clips: list[ClipRecord]) -> np.ndarray:

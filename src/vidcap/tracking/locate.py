@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 from vidcap.errors import VidcapError
 from vidcap.storage import default_workspace, digest, is_published, read_json
-from vidcap.tracking.downloads import downloaded
+from vidcap.tracking.downloads import downloaded, hold
 from vidcap.tracking.registry import Registry, registry
 from vidcap.tracking.relocation import ARTIFACTS, local_path
 
@@ -38,9 +38,9 @@ def locate(model: str | Path, workspace: str | Path | None, name: str) -> tuple[
 
 def _folder(path: Path) -> tuple[Path, int | None]:
     if is_published(path):
-        return path, None
+        return hold(path), None
     if is_published(path / BUNDLE):
-        return path / BUNDLE, version_of(path / BUNDLE)
+        return hold(path / BUNDLE), version_of(path / BUNDLE)
     raise VidcapError(f"{path} is not a model's folder, nor an alias, a version or a models:/ URI.")
 
 
@@ -50,10 +50,10 @@ def version_of(bundle: Path) -> int | None:
 
 
 def fetch(models: Registry, version: int) -> Path:
-    """A version's model folder: in place if the store is on this machine, or else a copy."""
+    """A version's model folder: in place if the store is on this machine, or else a copy. `prune` spares it."""
     source = models.client.get_model_version_download_uri(models.name, str(version))
     if path := local_path(source):
-        if not (folder := _within(models.workspace, source) or path / BUNDLE).is_dir():
+        if not (folder := hold(_within(models.workspace, source) or path / BUNDLE)).is_dir():
             raise VidcapError(f"The files of version {version} are no longer in {path}. Choose another with --model.")
         return folder
 

@@ -15,6 +15,7 @@ from vidcap.software import PACKAGE, code_hash, installed_versions
 from vidcap.storage import folder_hash
 from vidcap.tracking.locate import BUNDLE, VERSION_FILE
 from vidcap.tracking.registry import MODEL_HASH, SCORES, Registry
+from vidcap.tracking.sharing import log_model
 
 _CODE_HASH = "vidcap.code_hash"
 _REQUIREMENTS = (
@@ -37,7 +38,7 @@ def register(
     same = (number for number, item in models.versions().items() if identity.items() <= item.tags.items())
     if (number := next(filter(models.has_files, same), None)) is None:
         with tempfile.TemporaryDirectory(prefix=".package-", dir=scratch) as temporary:
-            models.client.log_artifacts(run_id, str(_package(folder, extractors, Path(temporary))), "model")
+            log_model(models.client, run_id, _package(folder, extractors, Path(temporary)))
         run = models.client.get_run(run_id).info
         ensemble = {split: {ENSEMBLE: scores[split][ENSEMBLE]} for split in ("val", "test") if scores[split]}
         tags = identity | {SCORES: json.dumps(ensemble), "run": run.run_name}

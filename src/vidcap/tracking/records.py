@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, RunTag
+from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run, RunTag
 
 from vidcap.settings.schema import flatten
 from vidcap.tracking.runs import keyed_run
@@ -18,7 +18,7 @@ class RunWriter:
         self.client, self.experiment, self.run_id, self.started = client, experiment, run_id, started
 
     def write(self, settings: dict[str, Any], points: Iterable[Point], tags: Mapping[str, str]) -> None:
-        params = [Param(key, _text(value)) for key, value in flatten(settings).items()]
+        params = [Param(key, value) for key, value in as_params(settings).items()]
         # The launch's time, not the clock's, so that MLflow sees a retry's points as the same ones.
         metrics = [Metric(name, value, self.started, step) for name, value, step in points if value is not None]
         self.client.log_batch(self.run_id, metrics, params, [RunTag(key, value) for key, value in tags.items()])
@@ -40,6 +40,16 @@ class RunWriter:
         """Log a table. MLflow's `log_table` would append the rows again on a retry."""
         self.client.log_text(self.run_id, json.dumps({"columns": columns, "data": rows}), name)
         self.client.set_tag(self.run_id, "mlflow.loggedArtifacts", json.dumps([{"path": name, "type": "table"}]))
+
+
+def finished_runs(client: MlflowClient, experiment: str, newest_first: bool = False) -> list[Run]:
+    """Up to a thousand of an experiment's pipeline runs."""
+    wanted = "tags.`vidcap.kind` = 'pipeline' AND attributes.status = 'FINISHED'"
+    return client.search_runs([experiment], wanted, order_by=[f"start_time {'DESC' if newest_first else 'ASC'}"])
+
+
+def as_params(settings: dict[str, Any]) -> dict[str, str]:
+    return {key: _text(value) for key, value in flatten(settings).items()}
 
 
 def _text(value: Any) -> str:

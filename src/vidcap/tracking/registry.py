@@ -72,6 +72,9 @@ class Registry:
     def is_synthetic(self, version: int) -> bool:
         return bool((run := self._run(version)) and run.data.params.get("data.name") == SYNTHETIC)
 
+    def is_running(self, version: int) -> bool:
+        return bool((run := self._run(version)) and run.info.status == "RUNNING")
+
     def validation_set(self, version: int) -> str | None:
         """A fingerprint of the clips and captions that its scores come from."""
         for used in run.inputs.dataset_inputs if (run := self._run(version)) else ():

@@ -1,19 +1,28 @@
-"""One self-contained HTML page about a run. Jinja escapes every value, so users' text stays text."""
+"""Self-contained HTML pages about a run or an evaluation. Jinja escapes every value, so users' text stays text."""
 
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from vidcap.recipes.job import Job
 from vidcap.scoring import METRICS
 
 
-def render_report(job: Job, result: object, scores: object, validation: object, analysis: dict[str, Any]) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+def render(template: str, **values: Any) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
     environment.filters["score"] = lambda value: "n/a" if value is None else f"{value:.3f}"
     environment.filters["signed"] = "{:+.3f}".format
-    template = environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8"))
-    return template.render(
-        job=job, recipe=job.recipe, result=result, scores=scores, validation=validation, metrics=METRICS, **analysis
+    return environment.get_template(template).render(metrics=METRICS, **values)
+
+
+def render_report(job: Job, result: object, scores: object, validation: object, analysis: dict[str, Any]) -> str:
+    return render(
+        "report.html", job=job, recipe=job.recipe, result=result, scores=scores, validation=validation, **analysis
     )
