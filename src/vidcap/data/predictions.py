@@ -15,7 +15,6 @@ from vidcap.data.captions import Annotation, clip_id, span_id
 from vidcap.data.text import why_not_words
 from vidcap.errors import VidcapError, some
 
-
 # A line that `caption` prints, and one that --explain adds below it.
 _PRINTED = re.compile(r"(.+?)(?: \[([\d.]+)-([\d.]+) s\])?: (.*?)(?:  \(confidence [\d.]+\))?")
 _CANDIDATE = "  "

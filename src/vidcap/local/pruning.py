@@ -21,7 +21,7 @@ from vidcap.tracking.locate import BUNDLE
 from vidcap.tracking.relocation import ARTIFACTS
 from vidcap.tracking.retention import Stored, finished_run_of, stored_versions
 from vidcap.tracking.sharing import link, twin_of, weights_in
-from vidcap.tracking.store import connected, has_store
+from vidcap.tracking.store import connected, has_store, named_uri
 
 _COSTLY = {"features": "the per-clip cache", "lexicons": "the vocabularies' text embeddings"}  # in the state folder
 
@@ -128,8 +128,7 @@ def _plan_caches(plan: Pruning, layout: Layout, kept: list[Stored], costly: bool
     records = (each.folder.parent / "dvc" / POINTERS.name for each in kept if each.folder)
     pointers = (POINTERS.load(file)["pointers"] for file in records if file.exists())
     wanted = {pointer["md5"] for each in pointers for pointer in each.values()}
-    # Where a server has the runs' files, nothing here tells which features its versions need.
-    if all(each.folder for each in kept) or costly:
+    if costly or not named_uri():
         unused = unused_objects(layout.workspace, wanted)
         _plan_deletion(plan, layout, "the outputs of past runs", layout.workspace / ".dvc" / "cache", unused)
     else:

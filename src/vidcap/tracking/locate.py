@@ -40,12 +40,13 @@ def _folder(path: Path) -> tuple[Path, int | None]:
     if is_published(path):
         return hold(path), None
     if is_published(path / BUNDLE):
-        return hold(path / BUNDLE), version_of(path / BUNDLE)
+        return path / BUNDLE, version_of(path / BUNDLE)
     raise VidcapError(f"{path} is not a model's folder, nor an alias, a version or a models:/ URI.")
 
 
 def version_of(bundle: Path) -> int | None:
-    file = bundle.parent / VERSION_FILE
+    """Every registered model's script calls this as it loads, so this also keeps `prune` off the folder."""
+    file = hold(bundle).parent / VERSION_FILE
     return int(read_json(file)) if file.exists() else None
 
 

@@ -10,7 +10,6 @@ from mlflow.models import set_model
 from mlflow.pyfunc.model import PythonModel
 
 from vidcap import software
-from vidcap.tracking.downloads import hold
 from vidcap.tracking.locate import version_of
 
 
@@ -21,7 +20,6 @@ class CaptioningModel(PythonModel):
         # A model that was loaded earlier may have brought an older vidcap, whose workers go by the path alone.
         sys.path.insert(0, str(Path(software.__file__).parents[1]))
         folder = Path(context.artifacts["model"])
-        hold(folder)
         self._captioner = Captioner(folder, version=version_of(folder))
         self._captioner.warm_up()  # or the first request could outlast the server's time limit
         self._lock = Lock()  # MLflow's server calls from several threads

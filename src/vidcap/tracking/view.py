@@ -45,7 +45,7 @@ def _view(client: MlflowClient, experiment: str) -> dict[str, object]:
 
 
 def differing(runs: list[dict[str, str]]) -> list[str]:
-    """The data and recipe if they differ, since scores on other data do not compare, and then the most varied settings."""
+    """The data and recipe if they differ, and then the most varied settings."""
     values = Counter(key for key, _ in {item for params in runs for item in params.items()})
     varied = [key for key, count in sorted(values.items(), key=lambda pair: (-pair[1], pair[0])) if count > 1]
     context = [key for key in ("data.name", "data.fingerprint", "recipe") if key in varied]

@@ -83,14 +83,15 @@ class LabelledSet:
 
     def record(self, name: str, features: Iterable[str] = ()) -> ClipRecord:
         """A clip as a run with these precomputed features would have recorded it."""
-        record: ClipRecord = {"id": name, "label": label_of(name, self.clips[name].captions), "hash": None}
+        arrays = None
+        for feature in features:
+            arrays = digest([arrays, self._checksums.get(name, {}).get(feature, "")[:32]])
+        record: ClipRecord = {"id": name, "label": label_of(name, self.clips[name].captions), "hash": arrays}
+        record["copies"] = [arrays]  # for a run that had no videos
         if source := self.sources.get(name):
             record["hash"] = source.content_hash(video := self._found.hashes[name])
             if source.end is not None:
                 record["span"] = {"video": video, "start": source.start, "end": source.end}
-        else:
-            for feature in features:
-                record["hash"] = digest([record["hash"], self._checksums.get(name, {}).get(feature, "")[:32]])
         return record
 
     def trained_on(self, model: Evaluation, features: list[str]) -> set[str]:
@@ -98,7 +99,9 @@ class LabelledSet:
         trained = {name for name in self.clips if model.trained_on(self.record(name, features))}
         fresh = [name for name in self.chosen if name in self.clips and name not in trained]
         if (videos := self._found.videos) and trained and fresh:
-            ours, theirs = ({str(videos[name].path): videos[name] for name in each} for each in (fresh, sorted(trained)))
+            ours, theirs = (
+                {str(videos[name].path): videos[name] for name in each} for each in (fresh, sorted(trained))
+            )
             copies = find_copies(ours, theirs, self._verdicts)
             trained |= {name for name in fresh if str(videos[name].path) in copies}
         return trained.intersection(self.chosen)
