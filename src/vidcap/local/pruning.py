@@ -161,7 +161,7 @@ def _files(path: Path) -> list[Path]:
 
 def _measure(removals: list[Removal]) -> None:
     """A file's bytes are freed with the last of its names."""
-    gone, counted = Counter[tuple[int, int]](), set()
+    gone, counted = Counter[tuple[int, int]](), set[Path]()
     for removal in removals:
         for file in set(removal.files) - counted:
             status = file.stat()

@@ -10,6 +10,8 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, Metric, Param, Run,
 from vidcap.settings.schema import flatten
 from vidcap.tracking.runs import keyed_run
 
+PIPELINES = "tags.`vidcap.kind` = 'pipeline'"  # a filter of runs
+
 Point = tuple[str, float | None, int]  # a metric's name, its value if it has one, and the step
 
 
@@ -44,7 +46,7 @@ class RunWriter:
 
 def finished_runs(client: MlflowClient, experiment: str, newest_first: bool = False) -> list[Run]:
     """Up to a thousand of an experiment's pipeline runs."""
-    wanted = "tags.`vidcap.kind` = 'pipeline' AND attributes.status = 'FINISHED'"
+    wanted = f"{PIPELINES} AND attributes.status = 'FINISHED'"
     return client.search_runs([experiment], wanted, order_by=[f"start_time {'DESC' if newest_first else 'ASC'}"])
 
 

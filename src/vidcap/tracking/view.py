@@ -5,17 +5,20 @@ MLflow keeps a shared view as a tag of the experiment, in the form that its own 
 
 import json
 from collections import Counter
+from urllib.parse import urlencode
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
 from vidcap.tracking.naming import is_setting
-from vidcap.tracking.records import finished_runs
+from vidcap.tracking.records import PIPELINES, finished_runs
 
 _KEY = "vidcap"
 _SETTINGS_SHOWN = 6
 _RANKED_BY = "metrics.`val_CIDEr`"  # choices are made on validation
-_NAME = "attributes.`Run Name`"
+_NAME, _CREATED = "attributes.`Run Name`", "runDateAndNestInfo"
+# In the order of a metric, MLflow would list each network's child run among the pipelines' runs.
+_SEARCH = {"searchFilter": PIPELINES, "orderByKey": _RANKED_BY, "orderByAsc": False}
 
 
 def runs_page(client: MlflowClient, experiment: str) -> str:
@@ -24,23 +27,20 @@ def runs_page(client: MlflowClient, experiment: str) -> str:
     try:
         client.set_experiment_tag(experiment, f"mlflow.sharedViewState.{_KEY}", json.dumps(_view(client, experiment)))
     except MlflowException:
-        return f"{page}&orderByKey={_RANKED_BY.replace('`', '%60')}&orderByAsc=false"
+        return f"{page}&{urlencode(_SEARCH | {'orderByAsc': 'false'})}"
     return f"{page}&viewStateShareKey={_KEY}"
 
 
 def _view(client: MlflowClient, experiment: str) -> dict[str, object]:
     runs = [run.data.params for run in finished_runs(client, experiment, newest_first=True)]
     columns = [_RANKED_BY, "metrics.`test_CIDEr`", "tags.`verdict`", "tags.`version`"]
-    if client.search_runs([experiment], "tags.`vidcap.kind` = 'evaluation'", max_results=1):
-        columns.append("metrics.`eval_CIDEr`")
-    widths = dict.fromkeys(columns, 125)
+    widths = dict.fromkeys(columns, 115)
     columns += [f"params.`{key}`" for key in differing(runs)]
     return {
-        "orderByKey": _RANKED_BY,
-        "orderByAsc": False,
+        **_SEARCH,
         "selectedColumns": columns,
-        "columnOrder": columns,
-        "columnWidths": {_NAME: 340} | dict.fromkeys(columns, 150) | widths,
+        "columnOrder": [_NAME, _CREATED, *columns],  # only these get their widths
+        "columnWidths": {_NAME: 400, _CREATED: 150} | dict.fromkeys(columns, 170) | widths,
     }
 
 
