@@ -39,8 +39,6 @@ def test_evaluate_gives_the_runs_own_test_scores(tiny_run, demo):
     result = invoke_json("evaluate", "--videos", demo[0], "--captions", demo[1], "--workspace", tiny_run.workspace)
     assert but_meteor(result["scores"]) == but_meteor(tiny_run.result["scores"]["test"]["ensemble"])
     assert (result["clips"], result["split"], result["left_out"]) == (48, "test", [])
-    low, high = result["intervals"]["CIDEr"]
-    assert low < result["scores"]["CIDEr"] < high
     client = MlflowClient(tracking_uri(tiny_run.workspace))
     run = client.get_run(result["run_id"])
     assert (run.info.status, run.data.metrics["eval_CIDEr"]) == ("FINISHED", result["scores"]["CIDEr"])
@@ -142,7 +140,9 @@ def test_several_models_meet_the_same_clips_and_arrays_are_known_by_their_conten
     assert any("does not list its training clips" in note for note in result["notes"])
     first, second = result["models"]
     lead = second["lead"]["CIDEr"]
-    assert lead["low"] <= lead["value"] == second["scores"]["CIDEr"] - first["scores"]["CIDEr"] <= lead["high"]
+    assert lead["low"] < lead["value"] == second["scores"]["CIDEr"] - first["scores"]["CIDEr"] < lead["high"]
+    low, high = result["intervals"]["CIDEr"]
+    assert low < result["scores"]["CIDEr"] == first["scores"]["CIDEr"] < high
     assert "less champion (version 1)" in invoke("evaluate", *data, "--model", "champion", "--model", 1).stdout
     assert "--features what=PATH" in invoke_json("evaluate", *data[:-1], status=1)["error"]
 

@@ -18,7 +18,7 @@ def finish(models, *overrides, **options):
     """The name of a new run with these settings, without its id."""
     job = make_job(overrides=overrides, **(options or {"demo": True}))
     run = RunWriter(models.client, *open_run(models.workspace, models.name, uuid.uuid4().hex), 0)
-    name = run_name(run, job)
+    name = run_name(run.client, run.experiment, run.run_id, job)
     run.write(to_plain(job.recipe) | {"recipe": job.recipe.name}, [], {})
     models.client.set_terminated(run.run_id)
     return name.removesuffix(f" ({run.run_id[:4]})")

@@ -178,7 +178,7 @@ def _estimates(
     """METEOR is resampled as a mean over clips, so its interval is moved to the reported figure, which pools them."""
     drawn = bootstrap(clips, other, groups=groups) if len(groups) > 1 else {}
     return {
-        metric: Lead(value, each.low + value - each.value, each.high + value - each.value)
+        metric: Lead(value, value + min(each.low - each.value, 0), value + max(each.high - each.value, 0))
         for metric, value in reported.items()
         if value is not None and (each := drawn.get(metric))
     }

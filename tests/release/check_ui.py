@@ -18,14 +18,14 @@ expect.set_options(timeout=90_000)
 CHANGES = [
     [],
     ["generators.motion=null"],
-    ["pool.beam=1"],
-    ["pool.pick=consensus"],
-    ["generators.motion.width=16"],
-    ["generators.motion.persist=[resnet]"],
     ["training.max_epochs=2"],
-    ["training.max_epochs=5"],
     ["training.max_epochs=5", "training.rate=0.001"],
     ["seed=1"],
+    ["seed=1", "training.max_epochs=1"],
+    ["seed=1", "training.max_epochs=1", "training.rate=0.001"],
+    ["seed=1", "training.max_epochs=3", "training.rate=0.0003"],
+    ["seed=1", "training.max_epochs=2", "training.batch=512"],
+    ["seed=1", "generators.motion=null"],
 ]
 
 
@@ -60,7 +60,7 @@ def page(address):
     url = address.partition("/#")[0]
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
-        page = browser.new_page(base_url=url, viewport={"width": 1700, "height": 720})
+        page = browser.new_page(base_url=url, viewport={"width": 1600, "height": 760})
         page.route(lambda address: not address.startswith(url), lambda route: route.abort())
         yield page
         browser.close()
@@ -79,6 +79,7 @@ def test_the_table_shows_which_run_is_best_and_what_differs(page, address, runs)
     assert len(heights) == len(CHANGES) and runs[1].info.run_name.startswith("quick, no motion")
     assert [heights[y] for y in sorted(heights)] == sorted(heights.values(), reverse=True)
     page.mouse.move(0, 0)
+    page.wait_for_timeout(1000)  # for the panel to slide away
     page.screenshot(path=IMAGES / "compare.png")
 
 

@@ -94,7 +94,7 @@ def _record_run(run: RunWriter, plan: Plan, layout: Layout, scores: dict[str, An
     }
     pointers = outputs.POINTERS.read(layout)["pointers"]
     tags = {f"dvc.{name.removeprefix('extract/')}": pointer["md5"] for name, pointer in pointers.items()}
-    tags["mlflow.runName"] = run_name(run, job)
+    tags["mlflow.runName"] = run_name(run.client, run.experiment, run.run_id, job)
     tags["mlflow.source.name"] = "vidcap"
     extra = [
         ("val_CIDEr_best_possible", analysis["oracle"]["CIDEr"], 0),

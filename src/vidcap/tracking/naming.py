@@ -5,28 +5,30 @@ from collections.abc import Mapping
 from contextlib import redirect_stderr, suppress
 from typing import Any
 
+from mlflow import MlflowClient
+
 from vidcap.errors import VidcapError
 from vidcap.recipes.job import Job
 from vidcap.recipes.loading import BUILT_IN, load_recipe
 from vidcap.settings.schema import to_plain
-from vidcap.tracking.records import RunWriter, as_params, finished_runs
+from vidcap.tracking.records import as_params, finished_runs
 
 _SHOWN, _VALUE_WIDTH = 3, 24
 _GROUPS = ("features", "generators")  # of entries that a user names
 _NO_SETTINGS = ("name", "recipe", "published", "data", "code")
 
 
-def run_name(run: RunWriter, job: Job) -> str:
+def run_name(client: MlflowClient, experiment: str, run_id: str, job: Job) -> str:
     """A recipe file is compared with the experiment's first run of it, so edits to the file show too."""
     recipe, ours = job.recipe.name, as_params(to_plain(job.recipe))
     if recipe in BUILT_IN:
         base = as_params(_built_in(job))
     else:
-        earlier = (each.data.params for each in finished_runs(run.client, run.experiment))
+        earlier = (each.data.params for each in finished_runs(client, experiment))
         base = next((params for params in earlier if params.get("recipe") == recipe), ours)
     listed = changes(base, ours)
     more = [f"{len(listed) - _SHOWN} more"] if len(listed) > _SHOWN else []
-    return f"{', '.join([recipe, *listed[:_SHOWN], *more])} ({run.run_id[:4]})"
+    return f"{', '.join([recipe, *listed[:_SHOWN], *more])} ({run_id[:4]})"
 
 
 def changes(base: Mapping[str, str], params: Mapping[str, str]) -> list[str]:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from vidcap.errors import VidcapError
 from vidcap.recipes.job import Job
+from vidcap.tracking.naming import run_name
 from vidcap.tracking.registry import registry
 from vidcap.tracking.runs import open_run
 from vidcap.tracking.store import connected
@@ -22,6 +23,7 @@ def begin_run(job: Job, workspace: Path, launch: str) -> tuple[str, str]:
         models.create()
         models.versions()
         _store_a_file(models.client, run_id, launch)
+        models.client.update_run(run_id, name=run_name(models.client, experiment, run_id, job))
     return experiment, run_id
 
 

@@ -40,7 +40,7 @@ def _view(client: MlflowClient, experiment: str) -> dict[str, object]:
         **_SEARCH,
         "selectedColumns": columns,
         "columnOrder": [_NAME, _CREATED, *columns],  # only these get their widths
-        "columnWidths": {_NAME: 400, _CREATED: 150} | dict.fromkeys(columns, 170) | widths,
+        "columnWidths": {_NAME: 380, _CREATED: 150} | dict.fromkeys(columns, 160) | widths,
     }
 
 
