@@ -135,17 +135,6 @@ def test_caches_go_unless_a_run_or_a_kept_version_needs_them(models, tmp_path):
     assert prune(workspace, "--caches")["freed_bytes"] == 1 and gone()[2:] == ["state/features/v1/a"]
 
 
-def test_a_clusters_outputs_go_once_their_run_has_finished_and_its_version_is_gone(models):
-    add_versions(models, b"a", b"a", b"a")
-    models.client.update_run(models.version(2).run_id, "FAILED")
-    launches = [models.client.get_run(each.run_id).data.tags["vidcap.launch"] for each in models.versions().values()]
-    for launch in launches:
-        (plan := models.workspace / "runs" / launch / "plan").mkdir(parents=True)
-        (plan / "job.json").write_text("{}")
-    prune(models.workspace)
-    assert [(models.workspace / "runs" / launch).exists() for launch in launches] == [False, True, True]
-
-
 def test_prune_refuses_a_folder_that_is_no_workspace(tmp_path):
     assert "not a vidcap workspace" in invoke_json("prune", "--workspace", tmp_path, status=1)["error"]
     assert not list(tmp_path.iterdir())

@@ -19,7 +19,7 @@ from vidcap.storage import manifest_of, opened
 from vidcap.tracking.downloads import unless_held
 from vidcap.tracking.locate import BUNDLE
 from vidcap.tracking.relocation import ARTIFACTS
-from vidcap.tracking.retention import Stored, finished_run_of, stored_versions
+from vidcap.tracking.retention import Stored, stored_versions
 from vidcap.tracking.sharing import link, twin_of, weights_in
 from vidcap.tracking.store import connected, has_store, named_uri
 
@@ -61,7 +61,6 @@ def planned(workspace: Path, keep: int, name: str | None, caches: bool) -> Itera
         if has_store(workspace):
             client = stack.enter_context(connected(workspace))
             kept = _plan_versions(plan, client, partial(stored_versions, client, workspace, keep, name), stack)
-            _plan_cluster_outputs(plan, client, layout, kept)
         _plan_links(plan, layout, kept)
         _plan_caches(plan, layout, kept, caches)
         _measure(plan.removals)
@@ -93,14 +92,6 @@ def _plan_versions(
         plan.kept[str(version)] = version.kept_because or "a running process has loaded it"
         kept.append(version)
     return kept
-
-
-def _plan_cluster_outputs(plan: Pruning, client: MlflowClient, layout: Layout, kept: list[Stored]) -> None:
-    """On a cluster's volume, each run has outputs of its own. The gate may read those of a version that is kept."""
-    for folder in sorted(layout.workspace.glob("runs/*/plan")):
-        run_id = finished_run_of(client, folder.parent.name)
-        if run_id and all(version.run_id != run_id for version in kept):
-            _plan_deletion(plan, layout, f"the outputs of run {run_id}", folder.parent, [folder.parent])
 
 
 def _plan_links(plan: Pruning, layout: Layout, kept: list[Stored]) -> None:

@@ -16,7 +16,6 @@ from vidcap.tracking.sharing import MODEL
 class Stored:
     name: str
     version: int
-    run_id: str | None
     folder: Path | None  # its MLflow model, if that is on this machine
     kept_because: str | None
 
@@ -35,14 +34,6 @@ def stored_versions(client: MlflowClient, workspace: Path, newest: int, only: st
         return replace(version, kept_because=f"{user} uses its files") if user and not version.kept_because else version
 
     return list(map(checked, versions))
-
-
-def finished_run_of(client: MlflowClient, launch: str) -> str | None:
-    """The id of the run with this launch key, if it ended well. One that failed may be retried."""
-    experiments = [each.experiment_id for each in client.search_experiments()]
-    wanted = f"tags.`vidcap.launch` = '{launch}' AND attributes.status = 'FINISHED'"
-    found = client.search_runs(experiments, wanted, max_results=1) if launch.replace("-", "").isalnum() else []
-    return str(found[0].info.run_id) if found else None
 
 
 def _overlap(one: Path, other: Path) -> bool:
@@ -77,4 +68,4 @@ def _of_model(models: Registry, newest: int, only: str | None) -> Iterator[Store
             "its run has not ended": models.is_running(number),
         }
         reason = next((reason for reason, holds in reasons.items() if holds), None)
-        yield Stored(models.name, number, item.run_id, folder, reason)
+        yield Stored(models.name, number, folder, reason)
