@@ -95,4 +95,9 @@ job_options = _all_of(
     experiment_option,
     name_option,
     click.option("--remote", envvar="VIDCAP_REMOTE", metavar="URL", help="A DVC remote to push the features to."),
+    click.option(
+        "--start-from",
+        metavar="MODEL",
+        help="Go on from a registered model, such as champion, and train mostly on the clips that are new to it.",
+    ),
 )

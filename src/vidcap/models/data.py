@@ -42,18 +42,32 @@ class Split:
     captions: Sequence[Sequence[str]] = ()  # each clip's, as written
 
 
+@dataclass(frozen=True)
+class Start:
+    """The network that a warm start goes on from."""
+
+    folder: Path  # what `fit` wrote for the parent
+    new: np.ndarray  # the indices of the training clips that it has not learnt
+    words: int  # how many it knew; they are the first of the vocabulary
+
+    def among(self, clips: np.ndarray) -> np.ndarray:
+        """The indices of the new examples, given each example's clip."""
+        return np.flatnonzero(np.isin(clips, self.new))
+
+
 @dataclass(frozen=True, kw_only=True)
 class TrainingJob:
     name: str
     train: Split
     val: Split
     vocabulary: Vocabulary
-    fingerprint: str  # of the three above
+    fingerprint: str  # of the three above, and of the parent
     extractors: Extractors  # of the features that it reads
     settings: Training
     seed: int
     precision: str
     state: Path  # for checkpoints and caches; no engine clears it
+    start: Start | None = None
 
 
 class TrainingLog(TypedDict):

@@ -22,6 +22,7 @@ class Job:
     experiment: str = DEFAULT_NAME
     model_name: str = DEFAULT_NAME
     remote: str | None = None  # the DVC remote that features are pushed to
+    start_from: str | None = None  # the registered model whose networks training goes on from
     recipe: Recipe
 
     def __post_init__(self) -> None:
@@ -69,6 +70,7 @@ def make_job(
     experiment: str = DEFAULT_NAME,
     model_name: str = DEFAULT_NAME,
     remote: str | None = None,
+    start_from: str | int | None = None,
 ) -> Job:
     """A job from the options of `vidcap run`. Paths become absolute; the data need not be on this machine."""
     if demo and (videos or captions):
@@ -84,6 +86,7 @@ def make_job(
         experiment=experiment,
         model_name=model_name,
         remote=str(Path(remote).absolute()) if remote and "://" not in remote else remote,
+        start_from=None if start_from is None else str(start_from),
         recipe=load_recipe(
             recipe or ("quick" if demo else "default"), overrides, named_paths(features), demo or bool(videos)
         ),

@@ -15,6 +15,7 @@ from vidcap.models.data import Clips, Split
 from vidcap.models.vocabulary import Sentences, Vocabulary
 from vidcap.progress import say
 from vidcap.settings.sections import CATEGORY, Checks, Words
+from vidcap.stages.helpers.inheritance import INHERITANCE
 from vidcap.stages.helpers.layout import Layout
 from vidcap.stages.helpers.outputs import CAPTIONS, CORPUS, TRAINING_DATA, Corpus
 from vidcap.stages.helpers.sufficiency import shortfalls
@@ -39,6 +40,8 @@ def run(
     captions = {split: [clips[clip]["captions"] for clip in splits[split]] for split in ("train", "val")}
     counts = Counter(word for clip in captions["train"] for caption in clip for word in text.words(caption))
     vocabulary = Vocabulary.fit(counts, words.min_count)
+    if inherited := INHERITANCE.read(layout):  # the parent's words keep their numbers
+        vocabulary = Vocabulary(list(dict.fromkeys([*inherited["words"], *vocabulary.words])))
     sentences = {split: Sentences.of(_encoded(texts, vocabulary, words)) for split, texts in captions.items()}
     with publishing(out, "corpus") as draft:
         for split, encoded in sentences.items():
@@ -61,8 +64,9 @@ def run(
         language = digest([captions, vocabulary.words, [file_hash(_sentences_file(draft, each)) for each in captions]])
         contents = {name: digest(table.checksums(splits["train"] + splits["val"])) for name, table in tables.items()}
         contents[CATEGORY] = digest(corpus["categories"]["train"])
+        parent = inherited and digest([inherited["model"], inherited["new"], splits["train"]])
         for network, names in inputs.items():
-            TRAINING_DATA.write(draft, digest([language, [contents[name] for name in names]]), network)
+            TRAINING_DATA.write(draft, digest([language, [contents[name] for name in names], parent]), network)
 
 
 def read_clips(layout: Layout, split: str, features: Sequence[str], with_category: bool) -> Clips:

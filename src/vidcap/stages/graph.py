@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 from vidcap.hardware import number_type
 from vidcap.settings.sections import CATEGORY, EVALUATOR, Checks, Gate
+from vidcap.stages.helpers.inheritance import INHERITANCE
 from vidcap.stages.helpers.outputs import CAPTIONS, CONTENTS, COPIES, CORPUS, HASHES, ITEM, TRAIN_HASHES, TRAINING_DATA
 from vidcap.stages.plan import Plan
 
@@ -50,6 +51,7 @@ def _training(plan: Plan, item: str) -> dict[str, Any]:
         "settings": recipe.training if item else recipe.evaluator.training,
         "seed": recipe.seed_for(name),
         "precision": number_type(recipe.precision),
+        "goes_on": bool(plan.parent and name in plan.parent.networks),
     }
 
 
@@ -64,7 +66,7 @@ def _ensemble(plan: Plan, _: str) -> dict[str, Any]:
 
 
 STAGES = (
-    Stage("validate", "validate", ("plan",), lambda plan, _: {"job": plan.job}, cached=False),
+    Stage("validate", "validate", ("plan",), lambda plan, _: {"job": plan.job, "parent": plan.parent}, cached=False),
     Stage("codebooks", "codebooks", (HASHES, TRAIN_HASHES), lambda plan, _: {"extractors": plan.extractors}),
     Stage(
         "extract",
@@ -81,13 +83,13 @@ STAGES = (
         lambda plan, _: {"features": list(plan.extractors), "remote": plan.job.remote},
         cached=False,
     ),
-    Stage("corpus", "corpus", (CAPTIONS, "extract"), _corpus),
+    Stage("corpus", "corpus", (CAPTIONS, INHERITANCE, "extract"), _corpus),
     Stage("generator", "train", (TRAINING_DATA,), _training, for_each="generators"),
     Stage(EVALUATOR, "train", (str(TRAINING_DATA).replace(ITEM, EVALUATOR),), _training),
     Stage(
         "ensemble",
         "ensemble",
-        (CAPTIONS, HASHES, COPIES, "codebooks", "extract", CORPUS, "generator", EVALUATOR),
+        (CAPTIONS, HASHES, COPIES, INHERITANCE, "codebooks", "extract", CORPUS, "generator", EVALUATOR),
         _ensemble,
     ),
     Stage("register", "register", ("ensemble", "push"), lambda plan, _: {"plan": plan}, cached=False),

@@ -18,9 +18,11 @@ from vidcap.scoring.meteor import check_java
 from vidcap.settings.schema import from_plain, to_plain
 from vidcap.stages.helpers.layout import Layout
 from vidcap.stages.helpers.outputs import File
+from vidcap.stages.helpers.parent import Parent
 from vidcap.tracking.runs import run_artifact
 
 _JOB, _LAUNCH = File[Any]("plan", "job.json"), File[dict[str, Any]]("plan", "launch.json")
+_PARENT = File[Any]("plan", "parent.json")
 
 
 @dataclass(frozen=True)
@@ -29,11 +31,15 @@ class Plan:
     launch: str  # the key of this pipeline run
     started: int  # milliseconds since 1970
     assets: dict[str, Assets]  # by feature: its weights, or its pinned codebooks
+    parent: Parent | None = None
 
     @classmethod
     def make(cls, job: Job, launch: str, layout: Layout) -> "Plan":
         check_java()
-        plan = cls(job, launch, int(time.time() * 1000), find_assets(job.recipe, job.recipe.features, layout))
+        if parent := None if job.start_from is None else Parent.find(job, layout):
+            job = replace(job, recipe=parent.with_codebooks(job.recipe))
+        started, assets = int(time.time() * 1000), find_assets(job.recipe, job.recipe.features, layout)
+        plan = cls(job, launch, started, assets, parent.matched(job.recipe, assets) if parent else None)
         for generator in job.recipe.generators.values():
             generator.check(plan.extractors, layout.state)
         return plan
@@ -42,12 +48,15 @@ class Plan:
         assets = {name: [str(found.folder), found.hash, found.revision] for name, found in self.assets.items()}
         _JOB.write(draft, to_plain(self.job))
         _LAUNCH.write(draft, {"launch": self.launch, "started": self.started, "assets": assets})
+        if self.parent:
+            _PARENT.write(draft, to_plain(self.parent))
 
     @classmethod
     def read(cls, layout: Layout) -> "Plan":
         stored = _LAUNCH.read(layout)
         assets = {name: Assets(Path(path), *rest) for name, (path, *rest) in stored.pop("assets").items()}
-        return cls(from_plain(Job, _JOB.read(layout)), assets=assets, **stored)
+        parent = from_plain(Parent, _PARENT.read(layout)) if _PARENT.path(layout).exists() else None
+        return cls(from_plain(Job, _JOB.read(layout)), assets=assets, parent=parent, **stored)
 
     @cached_property
     def extractors(self) -> Extractors:

@@ -19,17 +19,21 @@ from vidcap.software import code_hash
 from vidcap.stages.helpers import outputs
 from vidcap.stages.helpers.expectations import check_tables
 from vidcap.stages.helpers.findings import Findings
+from vidcap.stages.helpers.inheritance import INHERITANCE, Inheritance, label_of
 from vidcap.stages.helpers.layout import Layout
+from vidcap.stages.helpers.parent import PARENT_EVALUATION, Parent
 from vidcap.stages.helpers.sufficiency import list_reasons, shortfalls, weaknesses
 from vidcap.stages.helpers.video_checks import check_videos, exclude_copies
 from vidcap.storage import digest, publishing
+from vidcap.tracking.evaluation import Evaluation
 
 
-def run(layout: Layout, out: Path, job: Job) -> None:
+def run(layout: Layout, out: Path, job: Job, parent: Parent | None) -> None:
     """Later stages depend on separate files, so that a changed caption reruns no extraction."""
     found = examine(job, layout)
     if found.errors:
         raise VidcapError("\n".join(found.errors))
+    faulty, inheritance = len(found.excluded), _inherit(found, parent, job, layout) if parent else None
     report = found.report()
     sizes = ", ".join(f"{count:,} {split}" for split, count in report["splits"].items())
     for line in (
@@ -47,8 +51,7 @@ def run(layout: Layout, out: Path, job: Job) -> None:
         for name, clip in found.clips.items()
     }
     sources = {clip: found.sources[clip] for clip in clips if clip in found.sources}
-    hashes = {clip: found.hashes[clip] for clip in clips}
-    hashes |= {clip: source.content_hash(hashes[clip]) for clip, source in sources.items()}
+    hashes = {clip: _content_hash(found, clip) for clip in clips}
     spans = {
         clip: outputs.Span(video=found.hashes[clip], start=source.start, end=source.end)
         for clip, source in sources.items()
@@ -56,7 +59,8 @@ def run(layout: Layout, out: Path, job: Job) -> None:
     }
     with publishing(out, "data set") as draft:
         outputs.REPORT.write(draft, report)
-        outputs.CAPTIONS.write(draft, {"clips": clips, "excluded": len(found.excluded)})
+        outputs.CAPTIONS.write(draft, {"clips": clips, "excluded": faulty})
+        INHERITANCE.write(draft, inheritance)
         outputs.HASHES.write(draft, hashes)
         outputs.TRAIN_HASHES.write(draft, sorted({hashes[clip] for clip in clips if clips[clip]["split"] == "train"}))
         outputs.COPIES.write(draft, found.copies)
@@ -64,6 +68,36 @@ def run(layout: Layout, out: Path, job: Job) -> None:
         outputs.SPANS.write(draft, spans)
         for name in job.recipe.features:
             outputs.CONTENTS.write(draft, found.arrays.get(name) or digest(hashes), name)
+
+
+def _content_hash(found: Findings, clip: str) -> str:
+    return found.sources[clip].content_hash(found.hashes[clip]) if clip in found.sources else found.hashes[clip]
+
+
+def _inherit(found: Findings, parent: Parent, job: Job, layout: Layout) -> Inheritance:
+    """Set aside the held-out clips that the parent has learnt, and find the training clips that it has not."""
+    theirs, new = Evaluation.of(PARENT_EVALUATION.read(layout)), []
+    for name, clip in list(found.clips.items()):
+        identity = {"hash": _content_hash(found, name), "label": label_of(name, clip.captions)}
+        if "train" in clip.splits:
+            if not theirs.trained.issuperset(identity.values()):
+                new.append(name)
+        elif theirs.trained_on(
+            {**identity, "span": {"video": found.hashes[name]}, "copies": found.copies.get(name, ())}
+        ):
+            found.exclude(name, f"it is held out, but {parent.uri} was trained on it")
+    if errors := shortfalls(found.report()["splits"], {}, 0, job.recipe.validate):
+        cause = f"The held-out clips that {parent.uri} was trained on are set aside, and too few are left."
+        raise VidcapError("\n".join([cause, *errors, "Keep the splits that it had, or leave out --start-from."]))
+    found.notes.append(f"{len(new):,} training clips are new to {parent.uri}, or have other captions.")
+    return Inheritance(
+        model=parent.fingerprint,
+        words=list(parent.words),
+        trained=sorted(theirs.trained),
+        arrays=theirs.arrays,
+        sizes=parent.sizes,
+        new=new,
+    )
 
 
 def examine(job: Job, layout: Layout) -> Findings:

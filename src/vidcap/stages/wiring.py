@@ -26,6 +26,8 @@ def start(job: Job, layout: Layout, launch: str) -> None:
     plan = Plan.make(job, launch, layout)
     with publishing(layout.output("plan"), "plan") as draft:
         plan.write(draft)
+        if plan.parent:
+            plan.parent.copy_to(draft, layout.workspace)
         for stage in (stage for stage in STAGES if stage.cached):
             for item in stage.items(plan):
                 key_file(stage).write(draft, key_of(stage, plan, item), item)

@@ -1,6 +1,7 @@
 """The evaluator, which scores how well a sentence fits a clip."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 
 from vidcap.models.data import TrainingJob, TrainingLog
@@ -19,6 +20,10 @@ class Evaluator:
     negatives: Count = 50
     scale: Weight = 3.0
     training: Training = Training(dropout=0.0)
+
+    def goes_on_from(self, parent: object) -> bool:
+        shape = attrgetter("inputs", "word_size", "widths", "maps")
+        return shape(self) == shape(parent)
 
     def fit(self, job: TrainingJob, folder: Path) -> TrainingLog:
         from vidcap.models.evaluator.fitting import fit

@@ -1,5 +1,6 @@
 """Train the evaluator to tell a clip's own caption from those of other clips."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from vidcap.models.evaluator import WEIGHTS, Evaluator
 from vidcap.models.evaluator.network import EvaluatorNetwork
 from vidcap.models.training.examples import prepare
 from vidcap.models.training.trainer import Padded, Task, train_and_save
+from vidcap.models.training.warm_start import carry_over
 from vidcap.software import code_hash
 
 
@@ -21,6 +23,9 @@ def fit(design: Evaluator, job: TrainingJob, folder: Path) -> TrainingLog:
     shapes, categories = job.train.clips.shapes(design.inputs, job.settings.frames), job.train.clips.known_categories()
     model = EvaluatorNetwork(design, shapes, categories, len(job.vocabulary))
     task = evaluator_task(job.name, model, job.train, job.val)
+    if job.start:
+        carry_over(model, job.start.folder / WEIGHTS, {"projection.weight": design.inputs})
+        task = replace(task, new=job.start.among(job.train.sentences.clips))
     return train_and_save(model, task, job, [code_hash(__name__), design], folder / WEIGHTS)
 
 

@@ -55,6 +55,10 @@ class Generator(Kind):
     def check(self, extractors: Extractors, state: Path) -> None:
         """Refuse features that it cannot work with. This runs before any other work."""
 
+    def goes_on_from(self, parent: object) -> bool:
+        """Whether the files that a generator with these settings wrote can be loaded, or be `job.start` in `fit`."""
+        return False
+
     def fit(self, job: TrainingJob, folder: Path) -> TrainingLog:
         """Train, and write to the folder all that `load` needs. Nothing there may be a pickle."""
         raise NotImplementedError

@@ -4,7 +4,7 @@ import copy
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from vidcap import hardware
 from vidcap.errors import VidcapError
 from vidcap.models.cuda_graphs import Batch, Graphs
 from vidcap.models.data import TrainingJob, TrainingLog
+from vidcap.models.training import warm_start
 from vidcap.models.training.checkpoint import (
     load_groups,
     optimizer_groups,
@@ -50,6 +51,7 @@ class Task:
     loss: Callable[[np.ndarray], Tensor]  # the mean over these examples
     validate: Callable[[nn.Module], dict[str, float]]  # holds "val_loss", which decides when to stop
     padded: Padded | None = None
+    new: np.ndarray | None = None  # in a warm start, the examples that the parent has not learnt
 
 
 def best_epoch(history: History) -> int:
@@ -62,9 +64,10 @@ def best_epoch(history: History) -> int:
 
 def train_and_save(model: nn.Module, task: Task, job: TrainingJob, identity: Any, file: Path) -> TrainingLog:
     """`identity` is all that decides the result besides the job: the network's design, and its code."""
-    key = digest(to_plain([identity, job.fingerprint, job.settings, job.seed, job.precision]))
+    key = digest(to_plain([identity, job.fingerprint, job.settings, job.seed, job.precision, bool(job.start)]))
+    settings = replace(job.settings, rate=job.settings.rate * warm_start.RATE) if job.start else job.settings
     history = train(
-        model, task, job.settings, job.precision, job.seed, job.state / "checkpoints" / f"{job.name}-{key}.safetensors"
+        model, task, settings, job.precision, job.seed, job.state / "checkpoints" / f"{job.name}-{key}.safetensors"
     )
     save_network(model, file)
     loss = history[best := best_epoch(history)]["val_loss"]
@@ -122,7 +125,8 @@ class Trainer:
         """One pass over the examples. Its randomness depends only on the seed and its number."""
         random = np.random.default_rng([seed, number])
         torch.manual_seed(int(random.integers(2**62)))
-        batches = np.array_split(random.permutation(self.task.examples), -(-self.task.examples // self.settings.batch))
+        order = warm_start.epoch_order(random, self.task.examples, self.task.new, self.settings.batch)
+        batches = np.array_split(order, -(-len(order) // self.settings.batch))
         self.model.train()
         total = torch.zeros((), device=hardware.device())
         for step, batch in enumerate(batches, number * len(batches)):

@@ -15,9 +15,9 @@ from vidcap.ensemble.fluency import dangles, repeats, words_by_sentence
 from vidcap.scoring.per_clip import References
 from vidcap.scoring.significance import bootstrap, independent_groups
 from vidcap.settings.sections import ENSEMBLE
+from vidcap.stages.helpers.inheritance import INHERITANCE, label_of
 from vidcap.stages.helpers.layout import Layout
 from vidcap.stages.helpers.outputs import COPIES, CORPUS, HASHES, SPANS, video_clips
-from vidcap.storage import digest
 
 _EXAMPLES = 4  # of the best clips, and of the worst
 _BASELINE_CLIPS, _BASELINE_SENTENCES = 500, 50
@@ -36,9 +36,8 @@ def analyse(
     videos, choices = video_clips(layout), picks["val"]
 
     def identities(split: str) -> list[dict[str, str]]:
-        # The label still names a clip after it is re-encoded, or when only its features are at hand.
         pairs = zip(corpus["splits"][split], references[split], strict=True)
-        return [{"hash": hashes[clip], "label": digest([clip, sorted(texts)])[:32]} for clip, texts in pairs]
+        return [{"hash": hashes[clip], "label": label_of(clip, texts)} for clip, texts in pairs]
 
     clips: list[dict[str, Any]] = [
         {"id": clip, **identity, "category": category, "references": texts, "caption": choice.caption}
@@ -57,6 +56,8 @@ def analyse(
             clip["span"] = spans[clip["id"]]
     trained = {name for identity in identities("train") for name in identity.values()}
     trained |= {spans[clip]["video"] for clip in corpus["splits"]["train"] if clip in spans}
+    if inherited := INHERITANCE.read(layout):
+        trained.update(inherited["trained"])
     evaluation = {
         "val": clips,
         "trained": sorted(trained),

@@ -24,6 +24,9 @@ class Lstm(Generator):
 
     INPUTS, TEXT_INPUTS = ("init", "persist"), ("match",)
 
+    def goes_on_from(self, parent: object) -> bool:
+        return self == parent
+
     def fit(self, job: TrainingJob, folder: Path) -> TrainingLog:
         from vidcap.models.generators.lstm.fitting import fit
 

@@ -21,6 +21,7 @@ from vidcap.models.generators.lstm.spelling import Spelling
 from vidcap.models.generators.lstm.word_match import WordMatch, lexicon
 from vidcap.models.training.examples import Examples, prepare
 from vidcap.models.training.trainer import Padded, Task, train_and_save
+from vidcap.models.training.warm_start import carry_over
 from vidcap.settings.sections import Training
 from vidcap.software import code_hash
 
@@ -37,11 +38,20 @@ def fit(design: Lstm, job: TrainingJob, folder: Path) -> TrainingLog:
         replace(design, self_critical=False),
         [job.extractors[n].key for n in design.match],
     ]
+
+    def from_parent(task: Task, file: str, clips: np.ndarray) -> Task:
+        """Each phase of a warm start goes on from the same phase of the parent. `clips` are those of the examples."""
+        if not job.start:
+            return task
+        carry_over(model, job.start.folder / file, {"init.weight": design.init, "persist.weight": design.persist})
+        return replace(task, new=job.start.among(clips))
+
     task = likelihood_task(job.name, model, job.settings, job.train, job.val, lexicons)
-    log = train_and_save(model, task, job, identity, folder / WEIGHTS)
+    log = train_and_save(model, from_parent(task, WEIGHTS, job.train.sentences.clips), job, identity, folder / WEIGHTS)
     log["results"]["perplexity"] = log["curves"]["val_perplexity"][int(log["results"]["best_epoch"]) - 1]
     if design.self_critical:
         task = self_critical_task(f"{job.name}, self-critical", model, job.train, job.val)
+        task = from_parent(task, TUNED, np.unique(job.train.sentences.clips))
         tuning = replace(job, settings=tuning_settings(job.settings))
         losses = train_and_save(model, task, tuning, [identity, job.settings], folder / TUNED)["curves"]["val_loss"]
         log["curves"]["self_critical_val_CIDEr"] = [-loss for loss in losses]

@@ -1,6 +1,7 @@
 """A pretrained vision-language model as a generator. Only a LoRA adapter of its language model is trained."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -54,6 +55,10 @@ class Pretrained(Generator):
 
         software = [code_hash(__name__), installed_versions(["torch", "transformers", "peft"])]
         Memo(state / MEMO).remember(digest([self.prompt, self.frames_together, extractor.key, software]), attempt)
+
+    def goes_on_from(self, parent: object) -> bool:
+        shape = attrgetter("tokens", "prompt", "frames_together", "rank")
+        return isinstance(parent, Pretrained) and shape(self) == shape(parent)
 
     def fit(self, job: TrainingJob, folder: Path) -> TrainingLog:
         from vidcap.models.generators.pretrained.fitting import fit

@@ -24,6 +24,13 @@ def weights_of(adapted: Any) -> dict[str, Tensor]:
     return dict(peft.get_peft_model_state_dict(adapted, save_embedding_layers=False))
 
 
+def load(adapted: Any, weights: Mapping[str, Tensor]) -> None:
+    """The reverse of `weights_of`."""
+    import peft
+
+    peft.set_peft_model_state_dict(adapted, dict(weights))
+
+
 def merge(decoder: nn.Module, weights: Mapping[str, Tensor]) -> None:
     """Give the adapted layers new weights. peft would overwrite the old ones, which the untuned model shares."""
     for name in (name.removesuffix(_DOWN) for name in weights if name.endswith(_DOWN)):

@@ -19,6 +19,7 @@ from vidcap.models.cuda_graphs import Batch, Graphs
 from vidcap.models.data import Split, TrainingJob, TrainingLog
 from vidcap.models.generators.pretrained import ADAPTER, Pretrained, adapter
 from vidcap.models.generators.pretrained.network import LanguageModel, TokenIds
+from vidcap.models.training import warm_start
 from vidcap.models.training.checkpoint import load_groups, optimizer_groups, restore_optimizer, save_groups
 from vidcap.models.training.data_parallel import Rank, in_parallel
 from vidcap.progress import reporting, say
@@ -40,7 +41,8 @@ def fit(design: Pretrained, job: TrainingJob, folder: Path) -> TrainingLog:
     # What changes only the search is left out, so that changing it trains nothing again.
     tuning = replace(design, samples=Pretrained.samples, temperature=Pretrained.temperature)
     sources = [extractor.key for extractor in job.extractors.values()]
-    key = digest(to_plain([code_hash(__name__), tuning, sources, job.fingerprint, job.seed, job.precision]))
+    data = [sources, job.fingerprint, bool(job.start)]
+    key = digest(to_plain([code_hash(__name__), tuning, data, job.seed, job.precision]))
     checkpoint = job.state / "checkpoints" / f"{job.name}-{key}.safetensors"
     if checkpoint.exists() and "adapter" in load_groups(checkpoint)[0]:
         say(f"{job.name}: already trained.")
@@ -66,8 +68,13 @@ def _tune(design: Pretrained, job: TrainingJob, checkpoint: Path) -> None:
 def _batches(design: Pretrained, job: TrainingJob) -> list[np.ndarray]:
     clips, captions = len(job.train.clips), sum(map(len, job.train.captions))
     epochs = design.epochs or next(count for least, count in _EPOCHS.items() if captions >= least)
-    orders = (np.random.default_rng([job.seed, epoch]).permutation(clips) for epoch in range(epochs))
-    return [batch for order in orders for batch in np.array_split(order, -(-clips // design.batch))]
+    if job.start and not design.epochs:  # it has learnt the captions' style already
+        epochs = -(-epochs // 2)
+    randoms = (np.random.default_rng([job.seed, epoch]) for epoch in range(epochs))
+    orders = (
+        warm_start.epoch_order(each, clips, job.start.new if job.start else None, design.batch) for each in randoms
+    )
+    return [batch for order in orders for batch in np.array_split(order, -(-len(order) // design.batch))]
 
 
 def _steps(design: Pretrained, job: TrainingJob, checkpoint: Path, rank: Rank) -> Iterator[list[float]]:
@@ -84,14 +91,19 @@ class Tuner:
         self._sizes = [1, *(each.numel() for each in self._parameters.values())]  # of the loss and the gradients
         self._optimizer = torch.optim.AdamW(self._parameters.values(), design.rate, weight_decay=0.01, fused=True)
         self._part, self._graphs = hardware.BatchSize(design.batch), Graphs()
-        self._step, self._longest = 0, 0
+        self._step, self._longest, self._rate = 0, 0, design.rate
+        if job.start:
+            groups, note = load_groups(job.start.folder / ADAPTER)
+            adapter.load(self._adapted, groups["adapter"])
+            self._longest, self._rate = note["max_tokens"], design.rate * warm_start.RATE
         self._losses: list[float] = []  # since the last point of the curves
         self._curves: dict[str, list[float]] = {"train_loss": [], "val_loss": []}
 
     def run(self) -> Iterator[list[float]]:
         """After each step, the validation losses so far."""
         batches = _batches(self._design, self._job)
-        points = {-(-len(batches) * point // _CURVE_POINTS) for point in range(1, _CURVE_POINTS + 1)}
+        count = 1 if self._job.start else _CURVE_POINTS  # a whole curve could cost as much as a warm start's steps
+        points = {-(-len(batches) * point // count) for point in range(1, count + 1)}
         if self._checkpoint.exists():
             self._restore()
         saved = time.monotonic()
@@ -122,7 +134,7 @@ class Tuner:
             )
         nn.utils.clip_grad_norm_(self._parameters.values(), 1.0)
         share = min((self._step + 1) / (_WARM_UP * steps + 1), 1 - self._step / steps)
-        self._optimizer.param_groups[0]["lr"] = self._design.rate * share
+        self._optimizer.param_groups[0]["lr"] = self._rate * share
         self._optimizer.step()
         self._step += 1
         self._losses.append(loss)
