@@ -49,6 +49,7 @@ stages:
     deps:
     - outputs/plan/keys/corpus.json
     - outputs/validate/captions.json
+    - outputs/validate/inheritance.json
     - outputs/extract
     outs:
     - outputs/corpus
@@ -75,6 +76,7 @@ stages:
     - outputs/validate/captions.json
     - outputs/validate/hashes.json
     - outputs/validate/copies.json
+    - outputs/validate/inheritance.json
     - outputs/codebooks
     - outputs/extract
     - outputs/corpus/corpus.json

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from vidcap.cli import caption, cluster, data, doctor, features, registry, run, servers
+from vidcap.cli import caption, cluster, data, doctor, features, registry, run, servers, sweep
 from vidcap.cli.options import emit
 from vidcap.errors import VidcapError, shown
 from vidcap.hardware import tune_process
@@ -53,6 +53,6 @@ def main() -> None:
     tune_process()
 
 
-for _module in (run, data, caption, features, registry, servers, cluster, doctor):
+for _module in (run, sweep, data, caption, features, registry, servers, cluster, doctor):
     for _command in _module.COMMANDS:
         main.add_command(_command)

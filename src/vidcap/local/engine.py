@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import uuid
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,16 +42,20 @@ _DVC_FILES = {
 }
 
 
-def run(job: Job, layout: Layout) -> Result:
+def run(job: Job, layout: Layout, choose: Callable[[Job], Job] | None = None) -> Result:
+    """`choose` is called once the features are extracted, and gives the job that the later stages run."""
     launch, current = uuid.uuid4().hex, layout.state / "running.json"
     with workspace_lock(layout) as lock:
         _begin(job, layout, launch, read_json(current) if current.exists() else None)
         try:
             check_remote(job.remote, layout.state)
-            _prepare(_with_signed_weights_downloaded(job, layout), layout)
+            job = _with_signed_weights_downloaded(job, layout)
+            _clear_leftovers(layout)
             write_json(current, [job.experiment, launch])
-            if status := _run_dvc(layout, launch, lock):
-                raise VidcapError(_failure(layout, status))
+            if choose:
+                _reproduce(job, layout, ["extract"], launch, lock)
+                job = choose(job)
+            _reproduce(job, layout, _DVC_TARGETS, launch, lock)
             for stage in _LAST_STAGES:
                 run_stage(layout, stage)
         except Exception as error:
@@ -81,6 +86,12 @@ def _failure_file(layout: Layout) -> Path:
     return layout.state / "failure.txt"
 
 
+def _reproduce(job: Job, layout: Layout, targets: Sequence[str], launch: str, lock: int) -> None:
+    _prepare(job, layout)
+    if status := _run_dvc(layout, targets, launch, lock):
+        raise VidcapError(_failure(layout, status))
+
+
 def _prepare(job: Job, layout: Layout) -> None:
     # -P keeps the workspace's own folders from shadowing modules.
     params = {"launcher": f"{shlex.quote(sys.executable)} -P -m vidcap", "job": to_plain(job)}
@@ -93,6 +104,9 @@ def _prepare(job: Job, layout: Layout) -> None:
         with replacing(layout.workspace / name) as draft:
             draft.write_text(text, "utf-8")
     _failure_file(layout).unlink(missing_ok=True)
+
+
+def _clear_leftovers(layout: Layout) -> None:
     if (layout.state / "running.json").exists():
         # DVC writes these in place, so the run that died may have torn them. Its run cache brings back the rest.
         for name in ("dvc.lock", ".dvc/tmp/rwlock"):
@@ -101,7 +115,7 @@ def _prepare(job: Job, layout: Layout) -> None:
             shutil.rmtree(leftover, ignore_errors=True)
 
 
-def _run_dvc(layout: Layout, launch: str, lock: int) -> int:
+def _run_dvc(layout: Layout, targets: Sequence[str], launch: str, lock: int) -> int:
     environment = os.environ | {LAUNCH: launch, FAILURE_FILE: str(_failure_file(layout))}
     environment |= {"SHELL": "/bin/sh", "PYTHONUNBUFFERED": "1"}
     if (uri := named_uri()) and uri.startswith("sqlite:///"):  # stages run in another folder
@@ -109,7 +123,7 @@ def _run_dvc(layout: Layout, launch: str, lock: int) -> int:
     with (
         own_settings(layout.workspace / ".dvc" / "cache") as settings,
         child(
-            [sys.executable, "-P", "-m", "dvc", "repro", *_DVC_TARGETS],
+            [sys.executable, "-P", "-m", "dvc", "repro", *targets],
             cwd=layout.workspace,
             env=environment | settings,
             stdin=subprocess.DEVNULL,

@@ -13,7 +13,7 @@ from vidcap.features.kinds import Precomputed
 from vidcap.models.generators.base import Generator
 from vidcap.progress import say
 from vidcap.recipes.recipe import Recipe
-from vidcap.settings.schema import from_plain
+from vidcap.settings.schema import from_plain, to_plain
 from vidcap.settings.sections import CATEGORY, EVALUATOR
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.yaml"))}
@@ -29,7 +29,7 @@ def load_recipe(
         text_encoder = {key: replaced[key] for key in ("backbone", "weights", "revision") if key in replaced}
         plain["features"][name] = {"kind": Precomputed.kind, "path": str(Path(path).absolute()), **text_encoder}
     for override in overrides:
-        _override(plain, override)
+        plain = _overridden(plain, override)
     _anchor_paths(plain, Path.cwd())
     recipe = from_plain(Recipe, plain)
     if not has_videos:
@@ -42,13 +42,21 @@ def load_recipe(
     return recipe
 
 
+def with_settings(recipe: Recipe, settings: Mapping[str, Any]) -> Recipe:
+    """The recipe with new values for some of the keys that `--set` takes."""
+    plain = to_plain(recipe)
+    for key, value in settings.items():
+        plain = _with_setting(plain, key, value)
+    return from_plain(Recipe, plain)
+
+
 def _read(source: str, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     path = BUILT_IN.get(source, Path(source)).absolute()
     if not path.is_file():
         raise VidcapError(f"'{source}' is neither a recipe file nor a built-in recipe. {nearest(source, BUILT_IN)}")
     if path.resolve() in seen:
         raise VidcapError(f"The recipe {path} extends itself.")
-    plain = _parse(path.read_bytes(), str(path))
+    plain = parse_yaml(path.read_bytes(), str(path))
     if not isinstance(plain, dict):
         raise VidcapError(f"{path} must hold a mapping of settings.")
     _anchor_paths(plain, path.parent)
@@ -58,7 +66,7 @@ def _read(source: str, seen: tuple[Path, ...] = ()) -> dict[str, Any]:
     return plain
 
 
-def _parse(text: str | bytes, where: str) -> Any:
+def parse_yaml(text: str | bytes, where: str) -> Any:
     try:
         return yaml.safe_load(text)
     except yaml.YAMLError as error:
@@ -84,16 +92,17 @@ def _kinds(entry: dict[str, Any]) -> tuple[Any, ...]:
     return (None, entry["kind"]) if "kind" in entry else (None, Feature.kind, Generator.kind)
 
 
-def _override(plain: dict[str, Any], override: str) -> None:
+def _overridden(plain: dict[str, Any], override: str) -> dict[str, Any]:
     key, equals, text = override.partition("=")
     if not equals or not key:
         raise VidcapError(f"--set takes key=value, such as seed=1, not '{override}'.")
-    change = _parse(text, f"The value of --set {key}")
+    return _with_setting(plain, key, parse_yaml(text, f"The value of --set {key}"))
+
+
+def _with_setting(plain: dict[str, Any], key: str, change: Any) -> dict[str, Any]:
     for part in reversed(key.strip().split(".")):
         change = {part: change}
-    merged = _merge(plain, change)
-    plain.clear()
-    plain.update(merged)
+    return _merge(plain, change)
 
 
 def _anchor_paths(plain: dict[str, Any], folder: Path) -> None:

@@ -47,10 +47,7 @@ def run(
         tests["val_with_category"] = "val", True
 
     with Meteor(with_meteor) as meteor, publishing(out, "ensemble") as draft:
-        with publishing(draft / outputs.MODEL, bundle.KIND) as model:
-            _assemble(layout, model, recipe, extractors, references["train"])
-        card = bundle.Card.read(model := draft / outputs.MODEL)
-        ensemble = Ensemble(model, card.recipe, Vocabulary(card.words), card.max_words, extractors)
+        card, ensemble = _new_model(layout, draft / outputs.MODEL, recipe, extractors, references["train"])
         choices, captions = {}, {}
         for test, (split, categories) in tests.items():
             clips = read_clips(layout, split, list(extractors), categories)
@@ -86,6 +83,25 @@ def run(
         analysis["weights"] = ensemble.weights
         outputs.EVALUATION.write(draft, evaluation)
         outputs.ANALYSIS.write(draft, analysis)
+
+
+def captions_of_test(layout: Layout, recipe: Recipe, extractors: Extractors) -> list[str]:
+    """What `run` would pick for the test clips, without the work that only its report needs."""
+    references = read_captions(layout)
+    _, ensemble = _new_model(layout, layout.output("ensemble", outputs.MODEL), recipe, extractors, references["train"])
+    val, test = (read_clips(layout, split, list(extractors), with_category=False) for split in ("val", "test"))
+    if recipe.pool.weigh_members:
+        ensemble.weigh_members(_counted("weighing the members", len(val), ensemble.gather(val)), references["val"])
+    return [choice.caption for choice in _counted("captioning", len(test), ensemble.choose(test))]
+
+
+def _new_model(
+    layout: Layout, folder: Path, recipe: Recipe, extractors: Extractors, captions: list[list[str]]
+) -> tuple[bundle.Card, Ensemble]:
+    with publishing(folder, bundle.KIND) as draft:
+        _assemble(layout, draft, recipe, extractors, captions)
+    card = bundle.Card.read(folder)
+    return card, Ensemble(folder, card.recipe, Vocabulary(card.words), card.max_words, extractors)
 
 
 def _counted(label: str, count: int, clips: Iterable[T]) -> list[T]:

@@ -19,6 +19,7 @@ from vidcap.models.generators.lstm.network import LstmNetwork
 from vidcap.models.generators.lstm.self_critical import self_critical_task, tuning_settings
 from vidcap.models.generators.lstm.spelling import Spelling
 from vidcap.models.generators.lstm.word_match import WordMatch, lexicon
+from vidcap.models.training.checkpoint import load_groups
 from vidcap.models.training.examples import Examples, prepare
 from vidcap.models.training.trainer import Padded, Task, train_and_save
 from vidcap.models.training.warm_start import carry_over
@@ -28,7 +29,11 @@ from vidcap.software import code_hash
 
 def fit(design: Lstm, job: TrainingJob, folder: Path) -> TrainingLog:
     Spelling.fit(job.train.captions, job.vocabulary).save(folder / SPELLING)
-    lexicons = [lexicon(name, job) for name in design.match]
+    parent = load_groups(job.start.folder / WEIGHTS)[0]["weights"] if job.start else {}
+    lexicons = [
+        lexicon(name, job, proven=bool(parent and parent[f"matchers.{at}.vectors"].any()))
+        for at, name in enumerate(design.match)
+    ]
     torch.manual_seed(job.seed)
     shapes, categories = job.train.clips.shapes(design.inputs, job.settings.frames), job.train.clips.known_categories()
     model = LstmNetwork(design, job.settings, shapes, categories, len(job.vocabulary))

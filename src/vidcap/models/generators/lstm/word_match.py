@@ -22,15 +22,18 @@ from vidcap.storage import digest, replacing
 _PROMPT = "a video of {}"
 
 
-def lexicon(name: str, job: TrainingJob) -> np.ndarray:
-    """(tokens, size). All zeros, which match nothing, if the feature has no text encoder that suits the captions."""
+def lexicon(name: str, job: TrainingJob, proven: bool = False) -> np.ndarray:
+    """(tokens, size). All zeros, which match nothing, if the feature has no text encoder that suits the captions.
+
+    A text encoder is `proven` if it passed that check for the parent, whose network has learnt to rely on it.
+    """
     extractor, frames, captions = job.extractors[name], job.train.clips.features[name], job.train.captions
     frames, captions = frames[sample := checked_clips(len(captions))], captions[sample]
-    inputs = [extractor.key, extractor.precision, list(map(checksum, frames)), captions, job.vocabulary.words]
+    inputs = [extractor.key, extractor.precision, list(map(checksum, frames)), captions, job.vocabulary.words, proven]
     cached = job.state / "lexicons" / f"{digest([code_hash(__name__), inputs])}.npy"  # for other generators and seeds
     if not cached.exists():
         vectors = np.zeros((len(job.vocabulary), frames[0].shape[1]), np.float32)
-        if (embed := extractor.settings.text_embedder(extractor)) and text_encoder_fits(embed, frames, captions):
+        if (embed := extractor.settings.text_embedder(extractor)) and (proven or text_encoder_fits(embed, frames, captions)):
             say(f"{name}: embedding {len(job.vocabulary.words):,} words.")
             vectors = word_vectors(embed, job.vocabulary)
         with replacing(cached) as draft:

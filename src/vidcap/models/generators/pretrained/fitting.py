@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from filelock import FileLock
 from peft.helpers import disable_input_dtype_casting
 from torch import Tensor, nn
 
@@ -44,10 +45,12 @@ def fit(design: Pretrained, job: TrainingJob, folder: Path) -> TrainingLog:
     data = [sources, job.fingerprint, bool(job.start)]
     key = digest(to_plain([code_hash(__name__), tuning, data, job.seed, job.precision]))
     checkpoint = job.state / "checkpoints" / f"{job.name}-{key}.safetensors"
-    if checkpoint.exists() and "adapter" in load_groups(checkpoint)[0]:
-        say(f"{job.name}: already trained.")
-    else:
-        _tune(design, job, checkpoint)
+    # Trials that run side by side may need the same adapter. One tunes it, and the others wait.
+    with FileLock(job.state / "locks" / f"{checkpoint.stem}.lock"):
+        if checkpoint.exists() and "adapter" in load_groups(checkpoint)[0]:
+            say(f"{job.name}: already trained.")
+        else:
+            _tune(design, job, checkpoint)
     groups, note = load_groups(checkpoint)
     save_groups(folder / ADAPTER, groups, {"max_tokens": note["max_tokens"]})
     return {"curves": note["curves"], "results": {"steps": note["step"]}}
