@@ -32,13 +32,13 @@ def is_literal(text: str) -> bool:
     return not _EXPANDED.search(text)
 
 
-def pack(job: Job) -> str:
-    """The job as JSON, with JSON's own escapes wherever a user's text could pass for a placeholder."""
+def pack(settings: object) -> str:
+    """A job or other settings as JSON, with JSON's own escapes wherever a user's text could pass for a placeholder."""
 
     def escaped(string: re.Match[str]) -> str:
         return _EXPANDED.sub(lambda found: f"\\u{ord(found[0]):04x}", string[0])
 
-    return _JSON_STRING.sub(escaped, json.dumps(to_plain(job)))
+    return _JSON_STRING.sub(escaped, json.dumps(to_plain(settings)))
 
 
 def unpack(text: str) -> Job:

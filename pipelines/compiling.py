@@ -10,10 +10,12 @@ from vidcap.pipelines.cluster import Cluster, seconds
 from vidcap.pipelines.pods import configure
 
 
-def add_step(cluster: Cluster, component: Any, *upstream: dsl.PipelineTask, **inputs: Any) -> dsl.PipelineTask:
-    """A task with the pod that the settings give for its component's name. It gets the run's id as `launch`."""
+def add_step(
+    cluster: Cluster, component: Any, *upstream: dsl.PipelineTask, pod: str = "", **inputs: Any
+) -> dsl.PipelineTask:
+    """A task with the settings of `pod`, or else of its component's name. It gets the run's id as `launch`."""
     task = component(launch=dsl.PIPELINE_JOB_ID_PLACEHOLDER, **inputs).after(*upstream)
-    configure(task, component.name, cluster)
+    configure(task, pod or component.name, cluster)
     return task
 
 

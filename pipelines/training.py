@@ -1,5 +1,6 @@
 """The graph of the stages as a Kubeflow pipeline, with extraction spread over shards."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,12 +15,16 @@ from vidcap.pipelines.pods import name_workflow
 from vidcap.recipes.job import Job
 from vidcap.stages.graph import STAGES
 
+AddSteps = Callable[..., dsl.PipelineTask]  # it adds steps after the given ones, and returns the last
 
-def build_pipeline(cluster: Cluster, job: Job | None = None) -> Any:
+
+def build_pipeline(
+    cluster: Cluster, job: Job | None = None, title: str = "vidcap", before_training: AddSteps | None = None
+) -> Any:
     """The pipeline for a cluster. `job` and the number of shards are only the defaults of two of its parameters."""
     default_job, step = pack(job) if job else "", partial(add_step, cluster)
 
-    @dsl.pipeline(name="vidcap", pipeline_config=pipeline_config(cluster))
+    @dsl.pipeline(name=title, pipeline_config=pipeline_config(cluster))
     def pipeline(
         videos: str = "",
         captions: list[str] = [],  # noqa: B006 (KFP only copies it)
@@ -47,12 +52,14 @@ def build_pipeline(cluster: Cluster, job: Job | None = None) -> Any:
         name_workflow(finish)
         with dsl.ExitHandler(finish, name="stages"):
             fetch = step(stages.fetch, step(lifecycle.track, begin, mlflow_url=cluster.mlflow_url))
-            _add_stages(cluster, begin, step(stages.plan, job=fetch.output), shards)
+            _add_stages(cluster, begin, step(stages.plan, job=fetch.output), shards, before_training)
 
     return pipeline
 
 
-def _add_stages(cluster: Cluster, begin: dsl.PipelineTask, plan: dsl.PipelineTask, shards: int) -> None:
+def _add_stages(
+    cluster: Cluster, begin: dsl.PipelineTask, plan: dsl.PipelineTask, shards: int, before_training: AddSteps | None
+) -> None:
     step, limit, tasks = partial(add_step, cluster), cluster.max_parallel_pods, {"plan": plan}
     for stage in STAGES:
         # KFP can limit only a loop, so under a limit each stage also waits for the one before it.
@@ -61,6 +68,8 @@ def _add_stages(cluster: Cluster, begin: dsl.PipelineTask, plan: dsl.PipelineTas
         if stage.name == "extract":  # the shards fill the per-clip cache, and the stage then only gathers
             with dsl.ParallelFor(begin.outputs["indices"], name="shards", parallelism=limit) as index:
                 upstream = [step(stages.shard, *upstream, index=index, count=shards)]
+        if stage.name == "corpus" and before_training:  # they may change the plan, so no step runs beside them
+            upstream = [before_training(*upstream, tasks["push"])]
         if stage.for_each:
             with dsl.ParallelFor(begin.outputs[stage.for_each], name=stage.for_each, parallelism=limit) as name:
                 tasks[stage.name] = step(component, *upstream, name=name)

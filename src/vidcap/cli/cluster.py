@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from vidcap.pipelines.client import Client
     from vidcap.pipelines.cluster import Cluster
     from vidcap.pipelines.submission import Launch
+    from vidcap.recipes.job import Job
 
 
 def server_options(required: bool) -> Callable[[Any], Any]:
@@ -105,24 +106,30 @@ def submit_command(
 
     Give data as s3:// URLs or paths on the volume. --experiment names the experiment in both KFP and MLflow.
     """
-    from vidcap.components.form import fields_of
-    from vidcap.components.launch import pack
     from vidcap.pipelines.client import Client
     from vidcap.pipelines.jobs import make_cluster_job
-    from vidcap.pipelines.submission import Launch, fitted
+    from vidcap.pipelines.submission import fitted
     from vidcap.pipelines.training import compile_pipeline
 
     check_timing(wait, schedule)
     client, cluster = Client(host, token, namespace), load_settings(settings, image=image)
     job = make_cluster_job(cluster, **options)
-    launch = Launch(
-        compile_pipeline(fitted(cluster, client)),
+    send(client, launch_of(job, compile_pipeline(fitted(cluster, client)), cluster, shards), wait, schedule, as_json)
+
+
+def launch_of(job: "Job", pipeline: str, cluster: "Cluster", shards: int | None) -> "Launch":
+    """A run of the training pipeline, or of another with its parameters."""
+    from vidcap.components.form import fields_of
+    from vidcap.components.launch import pack
+    from vidcap.pipelines.submission import Launch
+
+    return Launch(
+        pipeline,
         job.experiment,
         f"{job.model_name} {job.recipe.name} seed {job.recipe.seed}",
         cluster.service_account,
         fields_of(job) | {"job": pack(job), "shards": shards or cluster.shards},
     )
-    send(client, launch, wait, schedule, as_json)
 
 
 def check_timing(wait: bool, schedule: str | None) -> None:

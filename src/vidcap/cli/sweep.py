@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from vidcap.cli.cluster import cluster_options, launch_of, load_settings, send, server_options, shards_option
 from vidcap.cli.options import PATH, emit, job_options, json_option, workspace_option
 from vidcap.cli.printing import figure, print_table
 from vidcap.errors import VidcapError, printable
@@ -85,4 +86,36 @@ def _print_outcome(outcome: "Outcome", result: "Result") -> None:
         click.echo(printable(line))
 
 
-COMMANDS = (sweep,)
+@click.command("submit-sweep")
+@search_options
+@server_options(required=True)
+@click.option("--wait", is_flag=True, help="Follow the run to its end, and fail if it does.")
+@cluster_options
+@shards_option
+@job_options
+@json_option
+def submit_sweep(
+    host: str,
+    namespace: str | None,
+    token: str | None,
+    wait: bool,
+    settings: Path | None,
+    image: str | None,
+    shards: int | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Run a sweep on Kubeflow Pipelines, with a pod for each trial. Give data as s3:// URLs or paths on the volume."""
+    from vidcap.pipelines.client import Client
+    from vidcap.pipelines.jobs import make_cluster_job
+    from vidcap.pipelines.submission import fitted
+    from vidcap.pipelines.sweeping import compile_sweep
+    from vidcap.sweeps.space import make_search
+
+    asked, cluster = _take_search(options), load_settings(settings, image=image)
+    search = make_search(job := make_cluster_job(cluster, **options), **asked)
+    client = Client(host, token, namespace)
+    send(client, launch_of(job, compile_sweep(fitted(cluster, client), search), cluster, shards), wait, None, as_json)
+
+
+COMMANDS = (sweep, submit_sweep)

@@ -47,4 +47,7 @@ def _suggest(trial: optuna.Trial, key: str, values: Any) -> Any:
         return values[trial.suggest_categorical(key, range(len(values)))]
     if isinstance(values["low"], int):
         return trial.suggest_int(key, **values | {"step": values["step"] or 1})
-    return trial.suggest_float(key, **values)
+    # Rounded, so that people can read and type it. Three digits would be too few for some steps and narrow ranges.
+    value = trial.suggest_float(key, **values)
+    wide = not values["step"] and values["high"] > 2 * values["low"]
+    return min(max(float(f"{value:.{3 if wide else 10}g}"), values["low"]), values["high"])

@@ -33,7 +33,9 @@ def lexicon(name: str, job: TrainingJob, proven: bool = False) -> np.ndarray:
     cached = job.state / "lexicons" / f"{digest([code_hash(__name__), inputs])}.npy"  # for other generators and seeds
     if not cached.exists():
         vectors = np.zeros((len(job.vocabulary), frames[0].shape[1]), np.float32)
-        if (embed := extractor.settings.text_embedder(extractor)) and (proven or text_encoder_fits(embed, frames, captions)):
+        if (embed := extractor.settings.text_embedder(extractor)) and (
+            proven or text_encoder_fits(embed, frames, captions)
+        ):
             say(f"{name}: embedding {len(job.vocabulary.words):,} words.")
             vectors = word_vectors(embed, job.vocabulary)
         with replacing(cached) as draft:
