@@ -20,7 +20,7 @@ from vidcap.features.backbones import attention
 from vidcap.features.backbones.vision_language import load_vision_language
 from vidcap.features.extractor import Extractor
 from vidcap.features.kinds import Tokens
-from vidcap.models.data import Clips, Split, TrainingJob
+from vidcap.models.data import Clips, Split, Start, TrainingJob
 from vidcap.models.generators import Pretrained
 from vidcap.models.generators.pretrained import ADAPTER, adapter, fitting, search
 from vidcap.models.generators.pretrained.forest import Forest
@@ -194,6 +194,16 @@ def test_tuned_captions_come_out_as_they_went_in_and_the_base_model_is_untouched
     both = Clips({"vision": [np.vstack(job.train.clips.features["vision"][:2])]}, [None])
     assert {text for text, _ in tuned.propose(both, Pool(samples=1), 0)[0].weights.most_common(2)} == set(CAPTIONS[:2])
     assert tuned.log_likelihoods(both, CAPTIONS[:2]).min() > wrong + 1
+
+
+def test_a_warm_start_begins_with_the_parents_adapter_and_takes_fewer_steps(extractors_of, tmp_path):
+    job, design = job_of(extractors_of("qwen2_vl"), tmp_path), replace(DESIGN, batch=1)
+    parent = design.fit(job, tmp_path / "parent")
+    warm = replace(job, seed=job.seed + 1, start=Start(tmp_path / "parent", np.array([0]), 0))
+    child = replace(design, rate=0.0).fit(warm, tmp_path / "child")
+    assert (parent["results"]["steps"], child["results"]["steps"]) == (12, 4)
+    assert child["curves"]["val_loss"] == pytest.approx(parent["curves"]["val_loss"][-1:])
+    assert parent["curves"]["val_loss"][-1] < parent["curves"]["val_loss"][0]
 
 
 def test_merged_weights_do_what_pefts_layers_do(extractors_of):

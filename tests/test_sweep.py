@@ -80,9 +80,9 @@ def test_later_rounds_learn_from_earlier_ones_only(tmp_path):
 
 
 def test_no_settings_are_tried_twice_while_others_are_left(tmp_path):
-    search = search_of(tmp_path, "pool.beam: [1, 2, 3]\nevaluator.widths: [[2], [2, 3]]", trials=7)
-    tried = [json.dumps(settings_of(number, search, 0, lambda at: at)) for number in range(7)]
-    assert len(set(tried[:6])) == 6 == len(set(tried))
+    search = search_of(tmp_path, "pool.beam: [1, 2, 3, 4, 5, 6]\nevaluator.widths: [[2], [2, 3]]", trials=13)
+    tried = [json.dumps(settings_of(number, search, 0, lambda at: at)) for number in range(13)]
+    assert len(set(tried[:12])) == 12 == len(set(tried))
 
 
 def test_folds_judge_each_clip_once_and_keep_a_videos_spans_together():

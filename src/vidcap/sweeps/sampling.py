@@ -12,16 +12,18 @@ import optuna
 from vidcap.sweeps.space import Search, Settings
 
 _RANDOM_TRIALS = 8  # before the sampler begins to learn from their scores
-_DRAWS = 50  # for settings that no trial has had; a small space runs out of them
+# Draws for settings that no trial has had. TPE may keep to its favourites, and a small space runs out of new ones.
+_TPE_DRAWS, _RANDOM_DRAWS = 5, 100
 
 
 def settings_of(number: int, search: Search, seed: int, score_of: Callable[[int], float | None]) -> Settings:
     """`score_of` gives the score of a trial of an earlier round, or None if it failed."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
-    study, tried = optuna.create_study(direction="maximize", sampler=sampler), list[Settings]()
+    tpe = optuna.samplers.TPESampler(seed=seed, n_startup_trials=_RANDOM_TRIALS)
+    samplers = [tpe] * _TPE_DRAWS + [optuna.samplers.RandomSampler(seed + 1)] * _RANDOM_DRAWS
+    study, tried = optuna.create_study(direction="maximize"), list[Settings]()
     for numbers in search.rounds:
-        trials = [_ask(study, search, tried) for _ in numbers]
+        trials = [_ask(study, samplers, search, tried) for _ in numbers]
         if number in numbers:
             break
         for each, trial in zip(numbers, trials, strict=True):
@@ -30,12 +32,13 @@ def settings_of(number: int, search: Search, seed: int, score_of: Callable[[int]
     return tried[number]
 
 
-def _ask(study: optuna.Study, search: Search, tried: list[Settings]) -> optuna.Trial:
+def _ask(study: optuna.Study, samplers: list[Any], search: Search, tried: list[Settings]) -> optuna.Trial:
     """A trial, whose settings are added to `tried`."""
-    for left in reversed(range(_DRAWS)):
+    for draws, sampler in enumerate(samplers, 1):
+        study.sampler = sampler
         trial = study.ask()
         settings = {key: _suggest(trial, key, values) for key, values in search.dimensions.items()}
-        if settings not in tried or not left:
+        if settings not in tried or draws == len(samplers):
             break
         study.tell(trial, state=optuna.trial.TrialState.FAIL)  # which the sampler ignores
     tried.append(settings)
