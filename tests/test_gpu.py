@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import write_video
+from support import invoke, invoke_json, write_video
 
 from benchmarks.trajectories import write_clip
 from vidcap import hardware
@@ -146,3 +146,30 @@ def test_trajectories_fit_in_little_memory_with_the_same_result(tmp_path, monkey
         torch.cuda.set_per_process_memory_fraction(1.0)
     assert backend.GPU_FRAMES.size < 128 and len(expected)
     np.testing.assert_allclose(records, expected, atol=1e-4)
+
+
+def test_doctor_checks_this_machine_unless_a_cluster_is_meant(monkeypatch):
+    found = invoke_json("doctor")
+    assert found["ok"] and hardware.description("auto") in found["checks"][0]["detail"]
+    assert "--host" in invoke("doctor", "--image", "vidcap:1", status=1).output
+    monkeypatch.setattr(hardware, "device", choose_device)
+    monkeypatch.setenv(hardware.DEVICE, "gpu")
+    assert "must be cpu or cuda" in invoke("doctor", status=1).output
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "300000 100000"}, 3),
+        ({"cpu.max": "max 100000"}, 8),
+        ({"cpu/cpu.cfs_quota_us": "20000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
+    ],
+)
+def test_a_pods_quota_limits_the_cores(monkeypatch, tmp_path, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(hardware, "CGROUP", tmp_path)
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    assert hardware.cores() == cores

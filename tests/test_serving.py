@@ -70,7 +70,8 @@ def test_a_bad_row_fails_alone_and_no_request_names_a_path_or_url(request, serve
         with pytest.raises(BlockingIOError):
             bait.accept()
     answers = reply.json()["predictions"]
-    assert answers[0] == answers[-1] == {"caption": CAPTION, "error": None, "version": 1}
+    assert 0 <= (confidence := answers[0]["confidence"]) <= 1
+    assert answers[0] == answers[-1] == {"caption": CAPTION, "confidence": confidence, "error": None, "version": 1}
     assert all(answer["error"] and answer["caption"] is None for answer in answers[1:-1])
 
 

@@ -18,17 +18,19 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 DEVICE, CORES = "VIDCAP_DEVICE", "VIDCAP_CORES"
+CGROUP = Path("/sys/fs/cgroup")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def cores() -> int:
     """The cores that this process may use. A pod sees all of its node's, so its quota counts too."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = Path("/sys/fs/cgroup/cpu.max")
-    if quota.is_file():
-        allowed, period = quota.read_text().split()
-        if allowed != "max":
-            count = min(count, max(1, round(int(allowed) / int(period))))
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # cgroup v2, and v1
+        files = [CGROUP / name for name in names]
+        if files[0].is_file():
+            allowed, period = (word for file in files for word in file.read_text().split())
+            if allowed not in ("max", "-1"):
+                count = min(count, max(1, round(int(allowed) / int(period))))
     return min(count, int(os.environ.get(CORES, count)))  # a replica's share
 
 

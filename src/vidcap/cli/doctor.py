@@ -35,9 +35,13 @@ def doctor(
     timeout: int,
     as_json: bool,
 ) -> None:
-    """Check a cluster with a short run, and give the fix for each failure."""
+    """Check this machine or, with --host, a cluster, and give the fix for each failure."""
     if host is None:
-        raise VidcapError("Name the cluster to check: --host URL --cluster FILE.")
+        if settings or image or namespace:
+            raise VidcapError("Name the cluster to check: --host URL --cluster FILE.")
+        from vidcap.self_check import check_machine
+
+        return _report(list(check_machine()), as_json)
     from vidcap.pipelines.client import Client
     from vidcap.pipelines.doctor import check_cluster
 
