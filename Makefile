@@ -10,7 +10,7 @@ WHEELS_ONLY = $(addprefix --only-binary=,numba numpy pandas pillow psutil pyarro
 RESOLVE = $(if $(filter lock,$(RESOLUTION)),--constraints=requirements.lock,--resolution=$(RESOLUTION) $(WHEELS_ONLY))
 OTHER = build/$(notdir $(TEST_PYTHON))-$(RESOLUTION)
 
-.PHONY: install demo test test-kills test-install test-versions test-ui lint lock benchmark
+.PHONY: install demo test test-kills test-archive test-sweep test-install test-versions test-ui lint lock benchmark
 
 install: $(READY)
 
@@ -34,6 +34,9 @@ test: $(READY)
 # Slower checks, for a release.
 test-kills: $(READY)
 	VIDCAP_KILLS=20 $(BIN)/python -m pytest tests/test_recovery.py -k killed
+
+test-archive test-sweep: test-%: $(READY)
+	$(BIN)/python -m pytest tests/release/check_$*.py
 
 test-install: $(READY)
 	VIDCAP_TEST_PYTHON="$(TEST_PYTHON)" VIDCAP_RESOLVE="$(RESOLVE)" $(BIN)/python -m pytest tests/release/check_install.py $(PYTEST_FLAGS)

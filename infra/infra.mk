@@ -41,7 +41,7 @@ test-manifests: $(READY) $(CLUSTER_TOOLS)/bin/kubectl
 
 test-containers: $(READY) $(CLUSTER_TOOLS)/bin/kubectl base-image
 	$(MAKE) image BASE=$(LOCAL_BASE) BUILD_FLAGS=--pull-never
-	$(CLUSTER_PYTEST) tests/cluster/check_fetch.py tests/cluster/check_containers.py
+	$(CLUSTER_PYTEST) tests/cluster/check_fetch.py tests/cluster/check_streaming.py tests/cluster/check_containers.py
 
 # Against any cluster on which `make deploy` has run. It uses kubectl's current context.
 test-live: $(READY)

@@ -121,6 +121,7 @@ def test_caches_go_unless_a_run_or_a_kept_version_needs_them(models, tmp_path):
     objects = {"aa/1": "", "bb/1.dir": json.dumps([{"md5": "bb2"}]), "bb/2": "", "cc/1": "old"}
     files = {f".dvc/cache/files/md5/{name}": text for name, text in objects.items()}
     files |= {"state/checkpoints/a": "a", "state/features/v1/a": "a", "state/running.json": "[]", "../shared/a": "a"}
+    files["state/trials/a/captions.json"] = "[]"
     for name, text in files.items():
         (workspace / name).parent.mkdir(parents=True, exist_ok=True)
         (workspace / name).write_text(text)
@@ -132,7 +133,8 @@ def test_caches_go_unless_a_run_or_a_kept_version_needs_them(models, tmp_path):
     assert not prune(workspace, "--caches")["removed"] and not gone()
     (workspace / "state/running.json").unlink()
     assert prune(workspace)["freed_bytes"] == 4 and gone() == [".dvc/cache/files/md5/cc/1", "state/checkpoints/a"]
-    assert prune(workspace, "--caches")["freed_bytes"] == 1 and gone()[2:] == ["state/features/v1/a"]
+    assert prune(workspace, "--caches")["freed_bytes"] == 3
+    assert gone()[2:] == ["state/features/v1/a", "state/trials/a/captions.json"]
 
 
 def test_prune_refuses_a_folder_that_is_no_workspace(tmp_path):

@@ -26,6 +26,7 @@ from vidcap.stages.helpers.layout import Layout
 from vidcap.stages.plan import Plan
 from vidcap.storage import file_hash
 from vidcap.tracking.evaluation import Evaluation
+from vidcap.tracking.store import connected
 
 pytestmark = pytest.mark.usefixtures("no_java")
 
@@ -101,6 +102,9 @@ def test_a_child_that_hardly_trains_knows_what_its_parent_knew_and_no_ancestors_
     assert child["scores"]["val"]["ensemble"]["ROUGE-L"] > 0.95
     ours, theirs = (Evaluation.of_run(family.layout.workspace, each["run_id"]) for each in (child, family.parent))
     assert ours.trained > theirs.trained
+    with connected(family.layout.workspace) as client:
+        recorded = client.get_run(child["run_id"])
+    assert recorded.data.params["start_from"] == "models:/vidcap/1" and "from champion" in recorded.info.run_name
 
     moved = {"000": "val", "001": "test", "096": "val"}
     rows = [(clip, moved.get(clip, split), text + " again" * (clip == "001")) for clip, split, text in family.rows]

@@ -41,6 +41,7 @@ class Training(Data, total=False):
     experiment: str
     name: str
     remote: str | None
+    start_from: str | int | None
 
 
 def run(*, workspace: File | None = None, **options: Unpack[Training]) -> RunResult:
@@ -50,7 +51,7 @@ def run(*, workspace: File | None = None, **options: Unpack[Training]) -> RunRes
     from vidcap.stages.helpers.outputs import REPORT_PAGE
 
     job = _job(options)
-    _check_present(job.videos, *job.captions)  # before any weights are downloaded
+    check_present(job.videos, *job.captions)
     layout = open_workspace(Path(workspace or default_workspace()))
     result = engine.run(job, layout)
     return RunResult(**result, **_ensemble_scores(result, layout.workspace), report=REPORT_PAGE.path(layout), job=job)
@@ -132,7 +133,7 @@ def evaluate(
     if not files or not models:
         raise VidcapError("Give --videos DIR and --captions FILE, and at least one model.")
     arrays = named_paths(_pairs(features))
-    _check_present(folder, *files, *arrays.values())
+    check_present(folder, *files, *arrays.values())
     request = Request(
         videos=Path(folder).absolute() if folder else None,
         captions=[Path(file).absolute() for file in files],
@@ -174,7 +175,8 @@ def _files(files: Files) -> list[str]:
     return [fspath(file) for file in ([files] if isinstance(files, str | PathLike) else files)]
 
 
-def _check_present(*paths: str | None) -> None:
+def check_present(*paths: str | None) -> None:
+    """Called before any weights are downloaded."""
     for path in filter(None, paths):
         if not Path(path).exists():
             raise VidcapError(f"{path} does not exist.")

@@ -1,4 +1,4 @@
-"""An archive under real kills, and under kfp.local. Run it with `pytest tests/release/check_archive.py`."""
+"""An archive under real kills, and under kfp.local."""
 
 import json
 import random

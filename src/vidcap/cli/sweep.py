@@ -11,7 +11,8 @@ import click
 from vidcap.cli.cluster import cluster_options, launch_of, load_settings, send, server_options, shards_option
 from vidcap.cli.options import PATH, emit, job_options, json_option, workspace_option
 from vidcap.cli.printing import figure, print_table
-from vidcap.errors import VidcapError, printable
+from vidcap.errors import printable
+from vidcap.operations import check_present
 
 if TYPE_CHECKING:
     from vidcap.stages.helpers.outputs import Result
@@ -52,9 +53,7 @@ def sweep(workspace: Path, as_json: bool, **options: Any) -> None:
 
     asked, job = _take_search(options), make_job(**options)
     search = make_search(job, **asked)
-    for path in filter(None, [job.videos, *job.captions]):
-        if not Path(path).exists():  # before any weights are downloaded
-            raise VidcapError(f"{path} does not exist.")
+    check_present(job.videos, *job.captions)
     outcome, result = local.run(job, search, layout := open_workspace(workspace))
     if as_json:
         emit({**outcome, "run": result})

@@ -23,7 +23,11 @@ from vidcap.tracking.retention import Stored, stored_versions
 from vidcap.tracking.sharing import link, twin_of, weights_in
 from vidcap.tracking.store import connected, has_store, named_uri
 
-_COSTLY = {"features": "the per-clip cache", "lexicons": "the vocabularies' text embeddings"}  # in the state folder
+_COSTLY = {  # in the state folder
+    "features": "the per-clip cache",
+    "lexicons": "the vocabularies' text embeddings",
+    "trials": "the results of sweeps' trials",
+}
 
 
 @dataclass

@@ -81,6 +81,8 @@ def _record_run(run: RunWriter, plan: Plan, layout: Layout, scores: dict[str, An
     settings = _as_run(plan)
     del settings["published"]
     settings["recipe"] = settings.pop("name")
+    if plan.parent:
+        settings["start_from"] = plan.parent.uri
     settings["data"] = {
         "name": name,
         "fingerprint": digest(splits)[:16],

@@ -26,7 +26,7 @@ def run_name(client: MlflowClient, experiment: str, run_id: str, job: Job) -> st
     else:
         earlier = (each.data.params for each in finished_runs(client, experiment))
         base = next((params for params in earlier if params.get("recipe") == recipe), ours)
-    listed = changes(base, ours)
+    listed = [f"from {job.start_from}"] * (job.start_from is not None) + changes(base, ours)
     more = [f"{len(listed) - _SHOWN} more"] if len(listed) > _SHOWN else []
     return f"{', '.join([recipe, *listed[:_SHOWN], *more])} ({run_id[:4]})"
 
