@@ -13,6 +13,7 @@ from vidcap.models.data import Clips
 from vidcap.models.evaluator import Evaluator
 from vidcap.models.evaluator.network import EvaluatorNetwork
 from vidcap.models.generators import Lstm
+from vidcap.models.generators.lstm import search
 from vidcap.models.generators.lstm.network import Layer, LstmNetwork
 from vidcap.models.generators.lstm.search import beam_search, sample, shared_draws
 from vidcap.models.generators.lstm.word_match import WordMatch
@@ -81,15 +82,28 @@ def test_a_clip_gets_the_same_sentences_alone_and_in_a_batch(design):
     clips = random_clips(6)
     model = generator_for(design, clips, words=12)
 
-    def search(part):
+    def found(part):
         context = context_of(model, part)
         beams = beam_search(model, context, len(part), 3, 6)[0].tolist()
         drawn = sample(model, context, len(part), 4, 6, shared_draws(4, 0)).tolist()
         return [[list(filter(None, words)) for words in beam + each] for beam, each in zip(beams, drawn, strict=True)]
 
-    together = search(clips)
-    assert together == [search(clips[number : number + 1])[0] for number in range(6)]
+    together = found(clips)
+    assert together == [found(clips[number : number + 1])[0] for number in range(6)]
     assert all(0 < len(words) <= 6 and RARE not in words for clip in together for words in clip)
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_finished_samples_may_be_dropped_late_as_on_a_gpu(design, monkeypatch):
+    model = generator_for(design, clips := random_clips(6))
+
+    def drawn():
+        words = sample(model, context_of(model, clips), 6, 8, 9, shared_draws(8, 0))
+        return torch.nn.functional.pad(words, (0, 10 - words.shape[2]))
+
+    at_once = drawn()
+    monkeypatch.setitem(search._WORDS_BETWEEN_WAITS, "cpu", 4)
+    assert drawn().equal(at_once) and len((at_once != END).sum(dim=2).unique()) > 3
 
 
 def test_samples_follow_the_models_distribution():

@@ -51,7 +51,8 @@ class LstmProposer:
         return [self._texts(clip) for clip in drawn.tolist()]
 
     def _texts(self, rows: list[list[int]]) -> list[str]:
-        return [self._write(self._vocabulary.decode(row)) for row in rows]
+        texts = {row: self._write(self._vocabulary.decode(row)) for row in set(map(tuple, rows))}
+        return [texts[tuple(row)] for row in rows]
 
 
 def _context(network: LstmNetwork, clips: Clips) -> Context:

@@ -9,6 +9,8 @@ from torch import Tensor
 from vidcap.models.generators.lstm.network import Context, LstmNetwork
 from vidcap.models.vocabulary import END, RARE
 
+_WORDS_BETWEEN_WAITS = {"cpu": 1, "cuda": 6}  # dropping finished samples makes the host wait for a GPU
+
 
 def _forbid(scores: Tensor, position: int, max_words: int) -> Tensor:
     """Rule out the rare-word token, an empty sentence, and one that is too long."""
@@ -73,12 +75,13 @@ def sample(
         logits, state = model.step(words, state, context)
         if position == 0:  # a clip's samples all begin alike
             logits, state = logits[live // count], state[live // count]
-        words = draw(_forbid(logits, position, max_words), live % count)
-        sentences[live, position] = words
-        going = (words != END).nonzero()[:, 0]
-        if len(going) == 0:
-            break
-        live, words, state = live[going], words[going], state[going]
+        drawn = draw(_forbid(logits, position, max_words), live % count)
+        words = drawn.masked_fill_(words == END, END) if position else drawn
+        sentences[:, position].index_copy_(0, live, words)
+        if (position + 1) % _WORDS_BETWEEN_WAITS[live.device.type] == 0:
+            if len(going := (words != END).nonzero()[:, 0]) == 0:
+                break
+            live, words, state = live[going], words[going], state[going]
     return sentences[:, : position + 1].reshape(clips, count, -1)
 
 
@@ -87,7 +90,7 @@ def shared_draws(count: int, seed: int) -> Callable[[Tensor, Tensor], Tensor]:
     random = torch.Generator().manual_seed(seed)  # on the host, so that every device gets the same samples
 
     def draw(logits: Tensor, samples: Tensor) -> Tensor:
-        uniform = torch.rand(count, logits.shape[1], generator=random).clamp_(min=1e-20).to(logits.device)
-        return logits.sub_((-uniform.log()).log()[samples]).argmax(dim=1)
+        uniform = torch.rand(count, logits.shape[1], generator=random).to(logits.device, non_blocking=True)
+        return logits.sub_((-uniform.clamp_(min=1e-20).log()).log()[samples]).argmax(dim=1)
 
     return draw
