@@ -25,7 +25,7 @@ _WHOLE = 0.9  # good files reach 0.98 or more of their declared duration
 _SLACK_SECONDS = 0.2
 _SHORT_SECONDS, _SHORT_FRAMES, _SHORT_PIXELS = 60, 1000, 300 * 1920 * 1080
 _EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)  # these say nothing about the file
-# Tags need not be UTF-8. PyAV 19 accepts any bytes, but it needs Python 3.12, and PyAV 18 has to be told.
+# Tags need not be UTF-8. PyAV 19 accepts any bytes, and PyAV 18 has to be told.
 _ANY_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__.startswith("18.") else {}
 
 
