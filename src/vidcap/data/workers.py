@@ -14,7 +14,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -243,8 +243,8 @@ def streams(
 
 def results(function: Callable[[Task], Item], tasks: Iterable[Task]) -> Iterator[Item | ClipError]:
     """For each task in order, what `function` returns, or the ClipError that it raises."""
-    for stream in streams(function, tasks, tasks_ahead=8):
-        yield only_item(stream)
+    with closing(streams(function, tasks, tasks_ahead=8)) as outputs:  # an error's traceback would keep it open
+        yield from map(only_item, outputs)
 
 
 def only_item(stream: Iterable[Item]) -> Item | ClipError:
