@@ -8,7 +8,7 @@ from vidcap.components import captioning
 from vidcap.components.launch import is_literal
 from vidcap.errors import VidcapError
 from vidcap.pipelines.cluster import Cluster
-from vidcap.pipelines.compiling import pipeline_config, to_yaml
+from vidcap.pipelines.compiling import as_pipeline, to_yaml
 from vidcap.pipelines.pods import configure, give_s3_keys
 from vidcap.settings.sections import DEFAULT_NAME
 from vidcap.stages.sharded_captioning import Request
@@ -23,7 +23,7 @@ def compile_captioning(cluster: Cluster, from_s3: bool = True) -> str:
         configure(task, pod, cluster)
         return task.set_env_variable("XDG_CACHE_HOME", f"{cluster.mount}/cache")  # the model is downloaded once
 
-    @dsl.pipeline(name="vidcap-captioning", pipeline_config=pipeline_config(cluster))
+    @as_pipeline("vidcap-captioning", cluster)
     def pipeline(
         videos: str,
         out: str,

@@ -1,5 +1,7 @@
 """What every pipeline does in the same way: its steps, its deadline and its YAML."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,9 +21,16 @@ def add_step(
     return task
 
 
-def pipeline_config(cluster: Cluster) -> dsl.PipelineConfig:
-    """Only the run's deadline ends a pod that no node takes."""
-    return dsl.PipelineConfig(active_deadline_seconds=seconds(cluster.deadline) if cluster.deadline else None)
+def as_pipeline(name: str, cluster: Cluster) -> Callable[[Callable[..., Any]], Any]:
+    """`dsl.pipeline`, with the run's deadline. Only that ends a pod that no node takes."""
+    config = dsl.PipelineConfig(active_deadline_seconds=seconds(cluster.deadline) if cluster.deadline else None)
+
+    def build(function: Callable[..., Any]) -> Any:
+        # KFP inspects the whole call stack for each setting of a task, which can take seconds. A new thread's is short.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(dsl.pipeline, function, name=name, pipeline_config=config).result()
+
+    return build
 
 
 def to_yaml(pipeline: Any) -> str:

@@ -16,7 +16,7 @@ from vidcap.errors import VidcapError
 from vidcap.pipelines import pods
 from vidcap.pipelines.client import Client
 from vidcap.pipelines.cluster import Cluster, Pod
-from vidcap.pipelines.compiling import pipeline_config, to_yaml
+from vidcap.pipelines.compiling import as_pipeline, to_yaml
 from vidcap.pipelines.submission import AccountRefused, Launch, fitted, start
 from vidcap.pipelines.watching import statuses
 from vidcap.progress import say
@@ -132,7 +132,7 @@ def _largest_pods(cluster: Cluster) -> dict[str, Pod]:
 
 
 def _compile(cluster: Cluster, planned: list[_Probe]) -> str:
-    @dsl.pipeline(name=NAME, pipeline_config=pipeline_config(cluster))
+    @as_pipeline(NAME, cluster)
     def pipeline() -> None:
         """The checks of `vidcap doctor`."""
         steps: Any = probes

@@ -10,7 +10,7 @@ from vidcap.components import lifecycle, stages
 from vidcap.components.form import NO_SEED
 from vidcap.components.launch import pack
 from vidcap.pipelines.cluster import Cluster
-from vidcap.pipelines.compiling import add_step, pipeline_config, to_yaml
+from vidcap.pipelines.compiling import add_step, as_pipeline, to_yaml
 from vidcap.pipelines.pods import name_workflow
 from vidcap.recipes.job import Job
 from vidcap.stages.graph import STAGES
@@ -24,7 +24,7 @@ def build_pipeline(
     """The pipeline for a cluster. `job` and the number of shards are only the defaults of two of its parameters."""
     default_job, step = pack(job) if job else "", partial(add_step, cluster)
 
-    @dsl.pipeline(name=title, pipeline_config=pipeline_config(cluster))
+    @as_pipeline(title, cluster)
     def pipeline(
         videos: str = "",
         captions: list[str] = [],  # noqa: B006 (KFP only copies it)
