@@ -24,7 +24,7 @@ RECIPE = {
     "generators": {
         "first": {"width": 32, "self_critical": False, "match": []},
         "second": None,
-        "pretrained": {"prompt": "What?", "rate": 0.01, "rank": 16, "epochs": 12, "samples": 6},
+        "pretrained": {"prompt": "What?", "rate": 0.003, "rank": 16, "epochs": 32, "batch": 4, "samples": 6},
     },
     "training": {"rate": 0.02, "batch": 8, "max_epochs": 10},
     "evaluator": {"inputs": ["clip"], "training": {"max_epochs": 1}},

@@ -27,7 +27,7 @@ RECIPE = {
     "training": {"max_epochs": 6, "rate": 0.015},
     "evaluator": {"training": {"max_epochs": 2}},
 }
-SPACE = "training.rate: [0, 0.02, 1.0e+30]"  # it learns nothing, it learns, it diverges
+SPACE = "training.rate: [0, 0.02, 1.0e+37]"  # it learns nothing, it learns, it diverges
 AMOUNTS = {"trials": 3, "seeds": 2, "parallel": 2}
 
 
@@ -121,7 +121,7 @@ def swept(tmp_path_factory):
 def test_the_best_trial_wins_and_a_failed_one_does_not_stop_the_others(swept):
     trials = {trial["settings"]["training.rate"]: trial for trial in swept.result["trials"]}
     assert trials[0.02]["score"] > trials[0]["score"] and swept.result["best"] == trials[0.02]
-    assert trials[1e30]["score"] is None and "diverged" in trials[1e30]["error"]
+    assert trials[1e37]["score"] is None and "diverged" in trials[1e37]["error"]
     found = swept.result["leads"]
     assert found["runner_up"]["larger_than_noise"] and found["recipe"]["lead"] < found["runner_up"]["lead"]
 
