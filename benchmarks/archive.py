@@ -88,7 +88,7 @@ def _joined(clips: list[Path], path: Path, size: tuple[int, int], fps: int) -> l
     starts, frames = [], 0
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", fps, {"preset": "veryfast"})
-        stream.width, stream.height = size
+        stream.codec_context.width, stream.codec_context.height = size
         for clip in clips:
             starts.append(frames / fps)
             for pixels in read_frames(clip, Fit(stretch=size)):

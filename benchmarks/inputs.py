@@ -21,7 +21,7 @@ def write_video(path: Path, width: int, height: int, frames: int, seed: int) -> 
     grain = random.integers(0, 12, (height + 16, width, 3), np.uint8)
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", 30, {"preset": "veryfast"})
-        stream.width, stream.height = width, height
+        stream.codec_context.width, stream.codec_context.height = width, height
         stream.bit_rate = round(340_000 * (width * height / 76_800) ** 0.75)
         for number in range(frames):
             turn = cv2.getRotationMatrix2D((number, height / 2), number / 5, 1)

@@ -114,7 +114,7 @@ def write_clip(folder: Path, frames: int, height: int, width: int) -> Path:
     if not path.exists():
         with av.open(path, "w") as container:
             stream = container.add_stream("libx264", rate=30, options={"preset": "veryfast"})
-            stream.height, stream.width = height, width
+            stream.codec_context.height, stream.codec_context.width = height, width
             for frame in moving_scene(frames, height, width):
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
             container.mux(stream.encode())

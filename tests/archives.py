@@ -34,7 +34,7 @@ def film(path, frames, fps=10, codec="libx264", **options):
         stream = container.add_stream(codec, fps, {} if codec == "libx264" else {"qmin": "2", "qmax": "2"})
         for number, pixels in enumerate(frames):
             if not number:
-                stream.height, stream.width, _ = pixels.shape
+                stream.codec_context.height, stream.codec_context.width, _ = pixels.shape
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")))
         container.mux(stream.encode())
     return path

@@ -153,8 +153,8 @@ def write_video(
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w", options=options) as container:
         stream = container.add_stream(codec, fps, {"x265-params": "log-level=none"} if codec == "libx265" else {})
-        stream.width, stream.height = size[:: -1 if turns % 2 else 1]
-        stream.pix_fmt = {"mjpeg": "yuvj420p", "gif": "rgb8"}.get(codec, "yuv420p")
+        stream.codec_context.width, stream.codec_context.height = size[:: -1 if turns % 2 else 1]
+        stream.codec_context.pix_fmt = {"mjpeg": "yuvj420p", "gif": "rgb8"}.get(codec, "yuv420p")
         stream.codec_context.gop_size = key_every
         if codec == "mpeg4":
             stream.codec_context.max_b_frames = 2

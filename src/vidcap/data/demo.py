@@ -55,7 +55,7 @@ def render(path: Path, colour: str, shape: str, direction: str, random: np.rando
         # Without cpu-independent, x264's output at this size changes with whatever the heap held before.
         options = {"crf": "20", "preset": "veryfast", "threads": "1", "x264-params": "cpu-independent=1"}
         stream = container.add_stream("libx264", _FPS, options)
-        stream.width = stream.height = _SIDE
+        stream.codec_context.width = stream.codec_context.height = _SIDE
         for frame in range(_FRAMES):
             centre = middle + np.array(DIRECTIONS[direction]) * speed * (frame - (_FRAMES - 1) / 2)
             x, y = np.arange(_SIDE) - centre[0], np.arange(_SIDE)[:, None] - centre[1]
