@@ -1,11 +1,12 @@
 # The one image of every pipeline step and of the MLflow server. Build it from the repository's root.
-# BASE is any Debian 12 or later. DEVICE is cpu or cuda; PyTorch's CUDA wheels bring their own CUDA libraries.
-ARG BASE=debian:bookworm-slim
+# BASE is any Debian 13 or later whose python3 is Python 3.14, with its headers.
+# DEVICE is cpu or cuda; PyTorch's CUDA wheels bring their own CUDA libraries.
+ARG BASE=docker.io/library/python:3.14-slim-trixie
 
 FROM ${BASE} AS system
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        ca-certificates default-jre-headless python3 python3-venv \
+        ca-certificates openjdk-25-jre-headless \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb \
     && useradd --uid 1000 --no-create-home --home-dir /tmp vidcap
 
@@ -21,7 +22,7 @@ ARG DEVICE=cuda
 RUN case "$DEVICE" in \
         cpu) ;; \
         cuda) apt-get update \
-            && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends gcc libc6-dev python3-dev \
+            && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends gcc libc6-dev \
             && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb ;; \
         *) echo "DEVICE must be cpu or cuda, not '$DEVICE'." >&2; exit 1 ;; \
     esac

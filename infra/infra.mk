@@ -1,7 +1,7 @@
 # The Kubernetes side; docs/kubernetes.md explains these targets.
 DEVICE ?= cuda
 IMAGE ?= localhost/vidcap:$(DEVICE)
-BASE ?= debian:bookworm-slim
+BASE ?= docker.io/library/python:3.14-slim-trixie
 OVERLAY ?= gpu
 NAMESPACE ?= kubeflow
 KFP_NAMESPACE ?= kubeflow
@@ -10,7 +10,9 @@ CLUSTER_TOOLS ?= build/cluster-tools
 BUILD_FLAGS ?=
 
 comma := ,
-LOCAL_BASE = localhost/vidcap-base
+LOCAL_BASE = localhost/vidcap-base:3.14-trixie
+# What the official image has beyond a minimal Debian, for the standard library.
+BASE_PACKAGES = ca-certificates,libffi8,libreadline8t64,libsqlite3-0,netbase,tzdata
 CLUSTER_PYTEST = PATH="$(abspath $(CLUSTER_TOOLS))/bin:$$PATH" VIDCAP_IMAGE=$(IMAGE) $(BIN)/python -m pytest $(PYTEST_FLAGS)
 
 .PHONY: image base-image deploy test-manifests test-containers test-live
@@ -19,10 +21,15 @@ image:
 	buildah bud --layers --isolation chroot --network host $(if $(PIP_CERT),--secret id=ca$(comma)src=$(PIP_CERT)) \
 		$(BUILD_FLAGS) --build-arg BASE=$(BASE) --build-arg DEVICE=$(DEVICE) --file infra/Dockerfile --tag $(IMAGE) .
 
-# A base made from Debian's packages, so that the tests need no image registry.
-base-image:
+# Like BASE, but made from Debian's packages and the Python that .venv runs, so that the tests need no image registry.
+base-image: | $(READY)
 	podman image exists $(LOCAL_BASE) || { \
-		root=$$(mktemp -d) && chmod 755 "$$root" && debootstrap --variant=minbase bookworm "$$root" \
+		python=$$($(BIN)/python -c 'import sys; print(sys.base_prefix)') \
+		&& { [ "$$python" != /usr ] || { echo "The system's Python cannot be copied. Make .venv with one from uv, pyenv or conda." >&2; false; }; } \
+		&& root=$$(mktemp -d) && chmod 755 "$$root" \
+		&& debootstrap --variant=minbase --include=$(BASE_PACKAGES) trixie "$$root" \
+		&& cp -RP --remove-destination "$$python/bin" "$$python/include" "$$python/lib" "$$root/usr/local" \
+		&& chmod -R a+rX "$$root/usr/local" && chroot "$$root" ldconfig \
 		&& tar -C "$$root" --exclude='*.deb' -c . \
 		| podman import --change 'ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' - $(LOCAL_BASE) \
 		&& rm -rf --one-file-system "$$root"; }
