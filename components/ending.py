@@ -1,8 +1,14 @@
 """Settle a pipeline run: clear its folder after a success, or else tell MLflow how and why it ended."""
 
+import json
 import os
 import shutil
+import ssl
+from contextlib import closing
+from http import HTTPStatus
+from http.client import HTTPException, HTTPSConnection
 from pathlib import Path
+from typing import Any
 
 from vidcap.components.argo import Workflow
 from vidcap.components.launch import closed_marker, job_file, unpack
@@ -11,7 +17,7 @@ from vidcap.stages.helpers.layout import Layout
 from vidcap.storage import read_json
 
 WORKFLOW_VARIABLE = "VIDCAP_WORKFLOW"
-_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 _TIMEOUT_SECONDS = 30
 
 
@@ -43,18 +49,32 @@ def own_workflow() -> Workflow | None:
     """The Workflow that this pod belongs to, if there is one and the pod may read it."""
     if not (name := os.environ.get(WORKFLOW_VARIABLE)):
         return None
-    from kubernetes import client, config
-    from urllib3.exceptions import HTTPError
-
     try:
-        config.load_incluster_config()
-        where = ("argoproj.io", "v1alpha1", _NAMESPACE.read_text(), "workflows", name)
-        manifest = client.CustomObjectsApi().get_namespaced_custom_object(*where, _request_timeout=_TIMEOUT_SECONDS)
-    except (config.ConfigException, client.ApiException, HTTPError, OSError) as error:
-        cause = getattr(error, "reason", error)
-        say(f"Cannot read the Workflow {name} ({cause}), so a terminated run counts as failed. Run `make deploy`.")
+        manifest = _read_workflow(name)
+    except (HTTPException, OSError, ValueError) as error:
+        say(f"Cannot read the Workflow {name} ({error}), so a terminated run counts as failed. Run `make deploy`.")
         return None
     return Workflow.parse(manifest)
+
+
+def _read_workflow(name: str) -> dict[str, Any]:
+    """Ask the Kubernetes API, as this pod's service account."""
+    if not (host := os.environ.get("KUBERNETES_SERVICE_HOST")):
+        raise ValueError("KUBERNETES_SERVICE_HOST is not set")
+    port = int(os.environ.get("KUBERNETES_SERVICE_PORT", "443"))
+    namespace, token = ((_ACCOUNT / file).read_text().strip() for file in ("namespace", "token"))
+    context = ssl.create_default_context(cafile=_ACCOUNT / "ca.crt")
+    # Since 3.13, Python refuses a CA without certain extensions, which Kubernetes does not ask of a cluster's.
+    # The chain and the server's name are still verified.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    path = f"/apis/argoproj.io/v1alpha1/namespaces/{namespace}/workflows/{name}"
+    with closing(HTTPSConnection(host, port, timeout=_TIMEOUT_SECONDS, context=context)) as connection:
+        connection.request("GET", path, headers={"Authorization": f"Bearer {token}", "Accept": "application/json"})
+        with connection.getresponse() as response:
+            if response.status != HTTPStatus.OK:
+                raise HTTPException(response.reason)
+            manifest: dict[str, Any] = json.load(response)
+    return manifest
 
 
 def _clear(layout: Layout) -> None:
