@@ -44,7 +44,7 @@ test-install: $(READY)
 test-versions: $(READY)
 	$(BIN)/uv venv --quiet --clear --python $(TEST_PYTHON) $(OTHER)
 	$(BIN)/uv pip install --quiet --python $(OTHER) --compile-bytecode $(RESOLVE) --editable .
-	$(BIN)/uv pip install --quiet --python $(OTHER) boto3 hypothesis httpx pytest pytest-xdist scikit-learn
+	$(BIN)/uv pip install --quiet --python $(OTHER) boto3 cryptography hypothesis httpx pytest pytest-xdist scikit-learn
 	$(OTHER)/bin/vidcap run --demo --workspace $(OTHER)/workspace
 	$(MAKE) test BIN=$(OTHER)/bin --assume-old=$(READY)
 
