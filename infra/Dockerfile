@@ -1,7 +1,7 @@
 # The one image of every pipeline step and of the MLflow server. Build it from the repository's root.
 # BASE is any Debian 13 or later whose python3 is Python 3.14, with its headers.
 # DEVICE is cpu or cuda; PyTorch's CUDA wheels bring their own CUDA libraries.
-ARG BASE=docker.io/library/python:3.14-slim-trixie
+ARG BASE=python:3.14-slim-trixie
 
 FROM ${BASE} AS system
 RUN apt-get update \

@@ -1,7 +1,7 @@
 # The Kubernetes side; docs/kubernetes.md explains these targets.
 DEVICE ?= cuda
 IMAGE ?= localhost/vidcap:$(DEVICE)
-BASE ?= docker.io/library/python:3.14-slim-trixie
+BASE ?= python:3.14-slim-trixie
 OVERLAY ?= gpu
 NAMESPACE ?= kubeflow
 KFP_NAMESPACE ?= kubeflow
