@@ -206,6 +206,12 @@ def test_a_warm_start_begins_with_the_parents_adapter_and_takes_fewer_steps(extr
     assert parent["curves"]["val_loss"][-1] < parent["curves"]["val_loss"][0]
 
 
+def test_a_warm_start_has_the_rate_that_a_fresh_run_ends_with(extractors_of, tmp_path):
+    job, design = job_of(extractors_of("qwen2_vl"), tmp_path), replace(DESIGN, batch=1)
+    warm = replace(job, start=Start(tmp_path, np.array([0]), 0))
+    assert fitting._warm_rate(design, warm) == pytest.approx(design.rate * 4 / 12)
+
+
 def test_merged_weights_do_what_pefts_layers_do(extractors_of):
     extractors = extractors_of("llava")
     (adapted, merged, plain), visual = (

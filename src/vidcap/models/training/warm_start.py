@@ -10,7 +10,7 @@ import torch
 from vidcap.models.training.checkpoint import load_groups
 from vidcap.settings.sections import CATEGORY
 
-RATE = 0.5  # of the recipe's own
+RATE = 0.5  # of the recipe's own, for networks that stop early
 _REHEARSED = 0.5  # old examples for each new one, so that the network does not forget them
 
 

@@ -80,6 +80,11 @@ def _batches(design: Pretrained, job: TrainingJob) -> list[np.ndarray]:
     return [batch for order in orders for batch in np.array_split(order, -(-len(order) // design.batch))]
 
 
+def _warm_rate(design: Pretrained, job: TrainingJob) -> float:
+    """The rate that a fresh run has fallen to when as many steps remain. More would unsettle the parent's adapter."""
+    return design.rate * len(_batches(design, job)) / len(_batches(design, replace(job, start=None)))
+
+
 def _steps(design: Pretrained, job: TrainingJob, checkpoint: Path, rank: Rank) -> Iterator[list[float]]:
     return Tuner(design, job, checkpoint, rank).run()
 
@@ -98,7 +103,7 @@ class Tuner:
         if job.start:
             groups, note = load_groups(job.start.folder / ADAPTER)
             adapter.load(self._adapted, groups["adapter"])
-            self._longest, self._rate = note["max_tokens"], design.rate * warm_start.RATE
+            self._longest, self._rate = note["max_tokens"], _warm_rate(design, job)
         self._losses: list[float] = []  # since the last point of the curves
         self._curves: dict[str, list[float]] = {"train_loss": [], "val_loss": []}
 
