@@ -15,6 +15,7 @@ from support import invoke_json
 from vidcap import hardware, replicas
 from vidcap.data.demo import render
 from vidcap.data.text import sentences
+from vidcap.data.video import Clip, Fit, sample_frames
 from vidcap.errors import VidcapError
 from vidcap.features.backbones import attention
 from vidcap.features.backbones.vision_language import load_vision_language
@@ -119,8 +120,8 @@ def first_logits(model, visual):
 
 @pytest.mark.parametrize("family", ["llava", "qwen2_vl"])
 def test_attention_as_products_gives_the_fused_kernels_tokens(extractors_of, family, monkeypatch):
-    calls, attend, (own,) = [], attention.attend, extractors_of(family).values()
-    monkeypatch.setattr(attention, "attend", lambda *given, **named: calls.append(1) or attend(*given, **named))
+    calls, attend, (own,) = [], attention.as_products, extractors_of(family).values()
+    monkeypatch.setattr(attention, "as_products", lambda *given: calls.append(1) or attend(*given))
     monkeypatch.setattr(hardware, "device", lambda: torch.device("cpu"))
     frames, tokens = torch.from_numpy(np.stack(pictures(extractors_of(family), 0)[0])), []
     for flags in ({"amx_bf16"}, set()):
@@ -194,6 +195,20 @@ def test_tuned_captions_come_out_as_they_went_in_and_the_base_model_is_untouched
     both = Clips({"vision": [np.vstack(job.train.clips.features["vision"][:2])]}, [None])
     assert {text for text, _ in tuned.propose(both, Pool(samples=1), 0)[0].weights.most_common(2)} == set(CAPTIONS[:2])
     assert tuned.log_likelihoods(both, CAPTIONS[:2]).min() > wrong + 1
+
+
+@pytest.mark.skipif(hardware.has_cuda() or "avx2" not in hardware.processor_flags(), reason="needs a CPU with AVX2")
+def test_with_8_bits_tuning_is_as_before_and_only_the_search_is_rounded(extractors_of, tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "suits_int8", lambda: True)
+    exact, job = extractors_of("llava"), job_of(extractors_of("llava"), tmp_path)
+    rounded, found = {"vision": replace(exact["vision"], precision="int8")}, []
+    for name, extractors in {"exact": exact, "rounded": rounded}.items():
+        DESIGN.check(extractors, tmp_path)
+        DESIGN.fit(replace(job, extractors=extractors), tmp_path / name)
+        tuned = DESIGN.load_with(extractors, tmp_path / name, None, 0)
+        found.append(tuned.log_likelihoods(job.train.clips[:1], CAPTIONS))
+    assert file_hash(tmp_path / "exact" / ADAPTER) == file_hash(tmp_path / "rounded" / ADAPTER)
+    assert 0 < np.abs(found[0] - found[1]).max() < 0.1
 
 
 def test_a_warm_start_begins_with_the_parents_adapter_and_takes_fewer_steps(extractors_of, tmp_path):
@@ -294,3 +309,7 @@ def test_smolvlm_captions_with_no_workspace_and_gives_its_librarys_logits(tmp_pa
     extractor = Extractor(feature, feature.find_assets(tmp_path, "float32"), precision="float32")
     ours, theirs, _ = probe(recipe.generators["pretrained"], {"vision": extractor})
     torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
+
+    frame = torch.from_numpy(np.stack(list(sample_frames(Clip(clip), Fit(stretch=(feature.side,) * 2), 1))))
+    tokens = [feature.model(replace(extractor, precision=each)).visual_tokens(frame) for each in ("float32", "auto")]
+    assert torch.cosine_similarity(tokens[0], tokens[1].float(), dim=2).mean() > 0.99

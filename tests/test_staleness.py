@@ -118,6 +118,7 @@ def test_a_code_change_reruns_the_stages_that_import_it(tmp_path, monkeypatch, m
 
 def test_precision_auto_is_keyed_by_what_it_comes_to(tmp_path, monkeypatch):
     dependencies, frames = Dependencies(tmp_path), Frames(backbone="timm/any")
+    monkeypatch.setattr(hardware, "suits_int8", lambda: False)
     found = []
     for native in (True, False):
         monkeypatch.setattr(hardware, "_has_bfloat16", lambda native=native: native)

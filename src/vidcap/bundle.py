@@ -5,6 +5,7 @@ from pathlib import Path
 
 from vidcap.features.assets import Assets
 from vidcap.features.extractor import Extractor, Extractors
+from vidcap.hardware import number_type
 from vidcap.recipes.recipe import Recipe
 from vidcap.settings.schema import from_plain, to_plain
 from vidcap.storage import digest, file_hash, files_under, link_or_copy, manifest_of, opened, read_json, write_json
@@ -35,9 +36,10 @@ class Card:
             for name, content in self.assets.items()
         }
         recipe = self.recipe
+        # Before format 5, `auto` never meant 8 bits. Those models go on giving the captions that they gave.
+        precision = recipe.precision if stored >= 5 else number_type(recipe.precision)
         return {
-            name: Extractor(recipe.features[name], assets.get(name), recipe.decoder, recipe.precision)
-            for name in self.sizes
+            name: Extractor(recipe.features[name], assets.get(name), recipe.decoder, precision) for name in self.sizes
         }
 
 

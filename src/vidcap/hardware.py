@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 DEVICE, CORES = "VIDCAP_DEVICE", "VIDCAP_CORES"
+INT8 = "int8"
 CGROUP = Path("/sys/fs/cgroup")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
@@ -103,6 +104,8 @@ def description(precision: str) -> str:
         import torch
 
         return f"the {torch.cuda.get_device_name()}, in {number_type(precision)}"
+    if backbone_type(precision) == INT8:
+        return "the CPU, in float32, with any frozen linear layers in int8"
     return f"the CPU, in {number_type(precision)}"
 
 
@@ -128,6 +131,17 @@ def number_type(precision: str) -> str:
     return "bfloat16" if _has_bfloat16() else "float32"
 
 
+def backbone_type(precision: str) -> str:
+    """The number type of frozen networks, which unlike training can be 8 bits."""
+    return INT8 if precision == "auto" and suits_int8() else number_type(precision)
+
+
+def suits_int8() -> bool:
+    """With AVX-512, float32 is nearly as fast as vidcap's 8-bit kernels. numba must compile them for this processor."""
+    flags = processor_flags()
+    return "avx2" in flags and "avx512f" not in flags and "NUMBA_CPU_NAME" not in os.environ and not has_cuda()
+
+
 @cache
 def _has_bfloat16() -> bool:
     if has_cuda():
@@ -137,6 +151,7 @@ def _has_bfloat16() -> bool:
     return "avx512_bf16" in processor_flags()
 
 
+@cache
 def processor_flags() -> set[str]:
     """Read without torch, which stages that only need a cache key do not import."""
     return set(file.read_text().split()) if (file := Path("/proc/cpuinfo")).is_file() else set()

@@ -23,7 +23,8 @@ def check_machine() -> Iterator[Check]:
     side = 4096 if on_gpu else 1024
     matrix = torch.randn(side, side, device=hardware.device()).to(hardware.compute_type("auto"))
     rate = 2 * side**3 / _seconds(lambda: matrix @ matrix) / 1e9
-    detail = f"Computing on {hardware.description('auto')}: {rate:,.0f} GFLOP/s, with {hardware.cores()} cores."
+    device = hardware.description(hardware.number_type("auto"))
+    detail = f"Computing on {device}: {rate:,.0f} GFLOP/s, with {hardware.cores()} cores."
     yield _check("device", detail, hardware.why_no_gpu() if hardware.gpu_is_unusable() else None)
     if on_gpu:
         yield _triton()

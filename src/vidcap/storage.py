@@ -12,7 +12,7 @@ from typing import Any
 
 from vidcap.errors import VidcapError
 
-FORMAT = 4
+FORMAT = 5
 MANIFEST = "manifest.json"
 
 

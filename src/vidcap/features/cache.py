@@ -1,6 +1,7 @@
 """The per-clip cache: one small file for each pair of an extractor's key and a clip's content hash."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -38,7 +39,7 @@ class ClipCache:
     def fill(self, group: Extractors, clips: Mapping[str, Clip]) -> dict[str, ClipError]:
         """Cache one pass's features for each clip that lacks them. Clips are given, and failures returned, by hash."""
         for extractor in group.values():
-            self._adopt_format1(extractor, clips)
+            self._adopt(extractor, clips)
         lacking: dict[tuple[str, ...], list[str]] = {}
         for clip in clips:
             if names := tuple(name for name, item in group.items() if not self.has(item.key, clip)):
@@ -49,6 +50,15 @@ class ClipCache:
         for names, pending in lacking.items():
             failed |= self._compute({name: group[name] for name in names}, pending, clips)
         return failed
+
+    def _adopt(self, extractor: Extractor[Feature], clips: Mapping[str, Clip]) -> None:
+        """Features that are cached in float32 serve a run in 8 bits, which only approximates them."""
+        in_8_bits = hardware.backbone_type(extractor.precision) == hardware.INT8
+        exact = replace(extractor, precision="float32") if in_8_bits else extractor
+        self._adopt_format1(exact, clips)
+        for clip in clips if exact.key != extractor.key else ():
+            if self.has(exact.key, clip) and not self.has(extractor.key, clip):
+                self.put(extractor.key, clip, self.get(exact.key, clip))
 
     def _adopt_format1(self, extractor: Extractor[Feature], clips: Mapping[str, Clip]) -> None:
         for key in format1.old_keys(extractor, Memo(self._state / HASHES)):

@@ -12,7 +12,7 @@ from vidcap.data import video
 from vidcap.data.video import Clip
 from vidcap.errors import ClipError
 from vidcap.features.assets import Assets, CodebookStore
-from vidcap.hardware import number_type
+from vidcap.hardware import backbone_type
 from vidcap.settings.schema import Kind, to_plain
 from vidcap.storage import digest
 
@@ -94,7 +94,7 @@ class Extractor(Generic[F]):
     @cached_property
     def key(self) -> str:
         common = [self.settings.VERSION, video.VERSION, self.decoder, self.assets and self.assets.hash]
-        return digest([*common, *self.settings.identity(number_type(self.precision))])
+        return digest([*common, *self.settings.identity(backbone_type(self.precision))])
 
 
 Extractors = Mapping[str, Extractor[Feature]]  # by the features' names

@@ -11,7 +11,7 @@ from typing import Any
 from vidcap.errors import VidcapError
 from vidcap.features.assets import CODEBOOKS, Assets
 from vidcap.features.extractor import Extractor, Extractors
-from vidcap.hardware import number_type
+from vidcap.hardware import backbone_type
 from vidcap.recipes.job import Job
 from vidcap.recipes.recipe import Recipe
 from vidcap.scoring.meteor import check_java
@@ -63,7 +63,7 @@ class Plan:
         """In this machine's number type. They lack the codebooks that are still to be fitted."""
         recipe = self.job.recipe
         return {
-            name: Extractor(feature, self.assets.get(name), recipe.decoder, number_type(recipe.precision))
+            name: Extractor(feature, self.assets.get(name), recipe.decoder, backbone_type(recipe.precision))
             for name, feature in recipe.features.items()
         }
 

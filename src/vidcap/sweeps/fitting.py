@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from vidcap.features.table import FeatureTable
-from vidcap.hardware import number_type
+from vidcap.hardware import backbone_type
 from vidcap.recipes.recipe import Recipe
 from vidcap.scoring.per_clip import References
 from vidcap.settings.schema import to_plain
@@ -29,7 +29,7 @@ def score(layout: Layout, recipe: Recipe, folds: list[Fold]) -> float:
     """CIDEr over the judged clips of all folds. Each fold's captions are kept under all that decides them."""
     plan, annotated = _plan_for(recipe, layout), CAPTIONS.read(layout)["clips"]
     tables = {name: FeatureTable(layout.output("extract", name)) for name in recipe.features}
-    identity = [code_hash(__name__), to_plain(plan.job.recipe), number_type(recipe.precision)]
+    identity = [code_hash(__name__), to_plain(plan.job.recipe), backbone_type(recipe.precision)]
     captions, references = [], []
     for fold in folds:
         clips = {clip: AnnotatedClip(**annotated[clip] | {"split": role}) for clip, role in fold.items()}

@@ -48,6 +48,7 @@ class Backbone:
     std: Sequence[float]
     frames: int = 0  # 0 for an image network
     text: Callable[[], TextEncoder] | None = None
+    network: nn.Module | None = None  # if it has linear layers that can run in 8 bits
     dtype: torch.dtype = torch.float32
 
     @property

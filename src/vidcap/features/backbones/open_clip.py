@@ -32,7 +32,7 @@ def load(name: str, weights: Assets, device: torch.device, dtype: torch.dtype) -
     side = config["size"] if isinstance(config["size"], int) else config["size"][0]
     fit = Fit(stretch=(side, side)) if config["resize_mode"] == "squash" else Fit(scale=side, crop=side)
     text = cache(lambda: _text(model, source))  # made only once, since running it changes the model
-    backbone = Backbone(model.encode_image, fit, config["mean"], config["std"], text=text)
+    backbone = Backbone(model.encode_image, fit, config["mean"], config["std"], text=text, network=model)
     if weights.format > 1:  # an older model goes on getting the frames that it was trained on
         own = open_clip.image_transform(config["size"], False, config["mean"], config["std"], config["resize_mode"])
         check_preprocessing(name, backbone, own)

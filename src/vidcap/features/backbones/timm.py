@@ -33,7 +33,7 @@ def load(name: str, weights: Assets, device: torch.device, dtype: torch.dtype) -
     side = config["input_size"][-1]
     scale = max(side, int(side / config["crop_pct"]))
     fit = Fit(stretch=(scale, scale), crop=side) if config["crop_mode"] == "squash" else Fit(scale=scale, crop=side)
-    backbone = Backbone(network, fit, config["mean"], config["std"])
+    backbone = Backbone(network, fit, config["mean"], config["std"], network=network)
     if weights.format > 1:  # an older model goes on getting the frames that it was trained on
         check_preprocessing(name, backbone, create_transform(**config))
     return backbone

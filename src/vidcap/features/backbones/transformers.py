@@ -52,6 +52,7 @@ def load(name: str, weights: Assets, device: torch.device, dtype: torch.dtype) -
         *(_preprocessing(name, processor.to_dict()) if processor else _format1_preprocessing(folder)),
         frames=getattr(config, "num_frames", 0) or getattr(config, "frames_per_clip", 0),
         text=(lambda: _text(model, folder)) if hasattr(model, "get_text_features") else None,
+        network=model,
     )
     if processor:
         check_preprocessing(name, backbone, _of_one_picture(processor, takes_videos))

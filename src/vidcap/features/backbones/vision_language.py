@@ -16,6 +16,7 @@ from torch import Tensor
 
 from vidcap import hardware
 from vidcap.errors import VidcapError, some
+from vidcap.features import int8
 from vidcap.features.assets import Assets
 from vidcap.features.backbones.attention import speed_up
 
@@ -119,7 +120,12 @@ def load_vision_language(name: str, weights: Assets, precision: str) -> VisionLa
         setattr(pictures, option, False)
     if tile := getattr(pictures, "max_image_size", None):  # or it would enlarge a frame to many tiles, and shrink it
         pictures.size = type(pictures.size)(**tile)
-    speed_up(model.to(hardware.device()))
+    for layer in model.modules():  # or the patches would stay transposed in memory, and every layer would copy them
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    speed_up(model.to(hardware.device()), precision)
+    if int8.is_used(precision):  # each generator has its own copy of the language model, which tuning needs as it is
+        int8.convert(model, skip=(model.get_decoder(), model.get_output_embeddings()))
     return VisionLanguageModel(name, model.eval().requires_grad_(False), processor)
 
 

@@ -7,8 +7,9 @@ import numpy as np
 from numpy import float32 as f32
 from numpy import uint64 as u64
 
+from vidcap.features.cpu_jit import LANES, aligned_zeros, helper, kernel, load, rotate, store
+
 from . import spec
-from .cpu_jit import LANES, aligned_zeros, helper, kernel, load, rotate, store
 from .spec import CURVE_TAPS, POLY_RADIUS, REGULARISER, SLOPE_TAPS, SMOOTH_TAPS, TERMS, WINDOW_RADIUS, WINDOW_TAPS
 
 WINDOW = 2 * WINDOW_RADIUS + 1

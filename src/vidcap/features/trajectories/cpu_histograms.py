@@ -5,8 +5,9 @@ from numpy import float32 as f32
 from numpy import int32 as i32
 from numpy import uint64 as u64
 
+from vidcap.features.cpu_jit import LANES, aligned_zeros, helper, kernel, load, store
+
 from .cpu_images import mirror
-from .cpu_jit import LANES, aligned_zeros, helper, kernel, load, store
 from .spec import BIN_FLOOR, CELL, DIRECTIONS, MAGNITUDE_UNIT, MAX_MAGNITUDE, OCTANT_SERIES, ROOT_UNIT, STILL
 
 

@@ -5,8 +5,9 @@ import numpy as np
 from numpy import float32 as f32
 from numpy import uint64 as u64
 
+from vidcap.features.cpu_jit import helper, kernel
+
 from . import spec
-from .cpu_jit import helper, kernel
 from .spec import QUALITY, WARP_MARGIN
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy import float32 as f32
 from numpy import uint64 as u64
 
-from .cpu_jit import helper, kernel
+from vidcap.features.cpu_jit import helper, kernel
 
 
 @helper

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import Cache
 
+from vidcap.features import int8
 from vidcap.features.backbones.vision_language import Prompt, VisionLanguageModel
 from vidcap.features.extractor import Extractors
 from vidcap.features.kinds.tokens import Tokens
@@ -45,6 +46,11 @@ class LanguageModel:
     def of(cls, design: Pretrained, extractors: Extractors) -> "LanguageModel":
         settings, source = source_of(design, extractors)
         return cls(source, source.prompt(design.prompt, design.frames_together, settings.side))
+
+    def freeze(self, precision: str) -> None:
+        """Once its weights are final, it may run in 8 bits."""
+        if int8.is_used(precision):
+            self.decoder, self._head = int8.convert(self.decoder), int8.convert(self._head)
 
     def encode(self, captions: Sequence[str]) -> list[list[int]]:
         """A caption that spells out a special token is still only text."""

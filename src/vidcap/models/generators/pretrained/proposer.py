@@ -34,6 +34,7 @@ class Tuned:
         self._design, self._model = design, LanguageModel.of(design, extractors)
         groups, note = load_groups(folder / ADAPTER)
         merge(self._model.decoder, groups["adapter"])
+        self._model.freeze(extractors[design.tokens[0]].precision)
         self._search, self._graphs = Search(self._model, note["max_tokens"], design.temperature), Graphs()
 
     def propose(self, clips: Clips, pool: Pool, seed: int) -> list[Proposal]:
@@ -68,6 +69,7 @@ class Untuned:
 
     def __init__(self, design: Pretrained, extractors: Extractors) -> None:
         model = LanguageModel.of(design, extractors)
+        model.freeze(extractors[design.tokens[0]].precision)
         self._feature, self._model = design.tokens[0], model
         self._search = Search(model, _UNTUNED_TOKENS, is_done=lambda tokens: len(sentences(model.decode(tokens))) > 1)
 

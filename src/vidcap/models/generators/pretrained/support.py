@@ -1,10 +1,13 @@
 """Whether a model gives the same result through vidcap's cached tokens and trees as through its own library."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from vidcap.errors import VidcapError
+from vidcap.features import int8
 from vidcap.features.extractor import Extractors
 from vidcap.models.generators.pretrained import Pretrained
 from vidcap.models.generators.pretrained.forest import Forest
@@ -17,6 +20,11 @@ _TOLERANCE = {torch.float32: 0.002, torch.bfloat16: 0.05}
 
 
 def check_support(design: Pretrained, extractors: Extractors) -> None:
+    # In 8 bits, the least difference between the two ways would change the rounding of all that follows.
+    extractors = {
+        name: replace(each, precision="float32") if int8.is_used(each.precision) else each
+        for name, each in extractors.items()
+    }
     name = source_of(design, extractors)[1].name
     try:
         ours, theirs, dtype = probe(design, extractors)

@@ -92,6 +92,11 @@ load: Any = intrinsic(prefer_literal=True)(_load)
 store: Any = intrinsic(_store)
 
 
+def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, lanes)(None), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
+
+
 def _define(operation: Any, on_integers: str, on_floats: str) -> None:
     """Overload an operator for a vector with a vector or a scalar."""
 
@@ -99,8 +104,7 @@ def _define(operation: Any, on_integers: str, on_floats: str) -> None:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             a, b = args
             if not isinstance(right, Vector):
-                first = builder.insert_element(a, b, ir.IntType(32)(0))
-                b = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), left.lanes)(None))
+                b = broadcast(builder, b, left.lanes)
             if isinstance(left.dtype, types.Integer):
                 return getattr(builder, on_integers)(a, b)
             return getattr(builder, on_floats)(a, b, flags=("contract",))
