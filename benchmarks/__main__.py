@@ -28,8 +28,9 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc_
 parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(PARTS)}; default: all")
 parser.add_argument("--size", choices=("small", "large"), action="append", help="default: both")
 parser.add_argument("--peer", type=Path, help="a checkout of ruotianluo/self-critical.pytorch")
-parser.add_argument("--data", type=Path, help="real clips: trajectories/, weizmann/videos/ and msvd/videos/")
+parser.add_argument("--data", type=Path, help="real clips: trajectories/, and videos/ in weizmann, msvd and msrvtt-800")
 parser.add_argument("--captions", type=Path, action="append", default=[], help="an MSR-VTT file, for the large stages")
+parser.add_argument("--gguf", type=Path, help="a folder of model.gguf and mmproj.gguf, for llama-server")
 parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
 arguments = parser.parse_args()
 if unknown := set(arguments.parts) - set(PARTS):
@@ -39,7 +40,7 @@ if arguments.child:
     with tempfile.TemporaryDirectory() as scratch:
         tune_process()  # as the command does; the baselines in this process gain from it too
         options = Options(
-            arguments.size == ["large"], Path(scratch), arguments.peer, arguments.data, arguments.captions
+            arguments.size == ["large"], Path(scratch), arguments.peer, arguments.data, arguments.captions, arguments.gguf
         )
         import_module(f"benchmarks.{arguments.parts[0]}").measure(options)
     sys.exit()
@@ -52,6 +53,7 @@ for part in arguments.parts or PARTS:
     else:
         child = ["-m", "benchmarks", part, "--child", *(["--peer", arguments.peer] if arguments.peer else [])]
         child += [*data, *(f"--captions={file}" for file in arguments.captions)]
+        child += ["--gguf", arguments.gguf] if arguments.gguf else []
         commands = {f"{part}, {size}": [*child, "--size", size] for size in arguments.size or ("small", "large")}
     for title, command in commands.items():
         print(f"\n{title}", flush=True)

@@ -18,6 +18,7 @@ class Options:
     peer: Path | None
     data: Path | None
     captions: list[Path]
+    gguf: Path | None
 
 
 def fastest(*works: Callable[[], object], repeats: int = 3) -> list[float]:

@@ -32,11 +32,9 @@ class Library:
         return inputs.to(self.model.device, self.model.dtype)
 
     @torch.inference_mode()
-    def generate(self, clips: Sequence[Path], batch: int) -> list[str]:
-        """The first sentence of each greedy reply."""
-        stops, texts = self.processor.tokenizer.convert_tokens_to_ids([".", "<end_of_utterance>"]), []
-        for start in range(0, len(clips), batch):
-            inputs = self.inputs(clips[start : start + batch])
-            ids = self.model.generate(**inputs, max_new_tokens=60, do_sample=False, eos_token_id=stops, use_cache=True)
-            texts += self.processor.batch_decode(ids[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+    def generate(self, clips: Sequence[Path]) -> list[str]:
+        """The first sentence of each greedy reply, from one batch."""
+        stops, inputs = self.processor.tokenizer.convert_tokens_to_ids([".", "<end_of_utterance>"]), self.inputs(clips)
+        ids = self.model.generate(**inputs, max_new_tokens=60, do_sample=False, eos_token_id=stops, use_cache=True)
+        texts = self.processor.batch_decode(ids[:, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
         return [text.strip() for text in texts]

@@ -1,11 +1,15 @@
-"""The untuned pretrained model through the command, Python and HTTP, beside its own library's `generate`.
+"""The untuned pretrained model through the command, Python and HTTP, beside its library's `generate` and llama.cpp.
 
-Small is clips of MSR-VTT's size, and large is in full HD. Both sides read the middle frame and write one sentence.
+Small is MSR-VTT's clips, or generated ones of their size, and large is in full HD. Each side reads the middle frame and
+writes one sentence.
 """
 
+from contextlib import ExitStack
 from functools import partial
 from importlib.util import find_spec
 from urllib.request import urlopen
+
+import numpy as np
 
 from benchmarks.harness import VIDCAP, Options, fastest, show, show_stage
 from benchmarks.inputs import short_clips
@@ -14,15 +18,27 @@ from benchmarks.interfaces import serving
 
 def measure(options: Options) -> None:
     from benchmarks.library import Library
+    from benchmarks.llama import llama_cpp
     from vidcap import hardware
     from vidcap.captioner import Captioner
 
-    count, batch = (100, 100) if hardware.has_cuda() else (16, 16)
-    clips, captioner, library = short_clips(options, count), Captioner(None), Library()
-    ours, theirs = fastest(partial(captioner.caption, clips), partial(library.generate, clips, batch), repeats=2)
-    show(f"Captioner.caption, {count} clips", count, "clips", ours, "batched `generate`", theirs)
-    ours, theirs = fastest(partial(captioner.caption, clips[0]), partial(library.generate, clips[:1], 1), repeats=2)
-    show("the same, one clip", 1, "", ours, "`generate`", theirs)
+    count = 16 if options.large and not hardware.has_cuda() else 100
+    real = sorted(options.data.glob("msrvtt-800/videos/*")) if options.data and not options.large else []
+    clips, captioner = real[-count:] or short_clips(options, count), Captioner(None)
+    with ExitStack() as stack:
+        baselines = {"`generate`": Library().generate}
+        if options.gguf:
+            baselines["llama.cpp"] = stack.enter_context(llama_cpp(options.gguf))
+
+        def turn(part: list, repeats: int) -> list[float]:
+            return fastest(*(partial(work, part) for work in (captioner.caption, *baselines.values())), repeats=repeats)
+
+        # The sides take turns at batches of the captioner's size. A GPU's first round captures its graphs.
+        one, size, repeats = turn(clips[:1], 3), captioner.batch_size, 2 if hardware.has_cuda() else 1
+        many = np.sum([turn(clips[at : at + size], repeats) for at in range(0, count, size)], axis=0)
+    for at, name in enumerate(baselines, 1):
+        show(f"Captioner.caption, {count} clips", count, "clips", many[0], name, many[at])
+        show("the same, one clip", 1, "", one[0], name, one[at])
     if not find_spec("uvicorn"):  # a bare GPU host
         return
     show_stage("vidcap caption, one clip from cold", [*VIDCAP, "caption", clips[0], "--model", "pretrained"])

@@ -1,7 +1,8 @@
 """Tuning for three epochs from video files, beside a plain loop of transformers and peft.
 
 Both sides read one frame a clip, and train the same adapter in the same number type. The plain loop takes two captions
-a step and reads their frames each time. It is timed over some of its steps, and scaled to all of them.
+a step and reads their frames each time. It is timed over some of its steps, and scaled to all of them. Where
+vidcap would run its vision tower in 8 bits, that is timed too.
 """
 
 import time
@@ -37,10 +38,11 @@ def measure(options: Options) -> None:
     count, timed_steps = (150, 20) if hardware.has_cuda() else (24, 6)
     clips, random = short_clips(options, count), np.random.default_rng(0)
     feature = replace(load_recipe("default").features["vision"], frames=1)
-    extractors = {"vision": Extractor(feature, feature.find_assets(options.scratch, "auto"))}
-    list(run_pass(extractors, [Clip(clip) for clip in clips[: hardware.cores()]]))  # which starts the workers
-    step = _plain_step(library := Library())
-    for each in (1, 20):
+    assets, step = feature.find_assets(options.scratch, "auto"), _plain_step(library := Library())
+    same, default = hardware.number_type("auto"), hardware.backbone_type("auto")
+    for each, tower in dict.fromkeys([(1, same), (20, same), (1, default)]):
+        extractors = {"vision": Extractor(feature, assets, precision=tower)}
+        list(run_pass(extractors, [Clip(clip) for clip in clips[: hardware.cores()]]))  # which starts the workers
         captions = [[" ".join(map(random.choice, _PARTS)).strip() for _ in range(each)] for _ in clips]
         examples = cycle((clip, own[0]) for clip, own in zip(clips, captions, strict=True))
 
@@ -57,7 +59,8 @@ def measure(options: Options) -> None:
         replace(library.design, epochs=EPOCHS).fit(job, options.scratch)
         ours = time.perf_counter() - start
         theirs = (before + plain(timed_steps // 2)) / timed_steps * EPOCHS * count * each / 2
-        show(f"{count} clips with {each} caption{'s' * (each > 1)} each", 1, "", ours, "transformers with peft", theirs)
+        work = f"{count} clips with {each} caption{'s' * (each > 1)} each, and the vision tower in {tower}"
+        show(work, 1, "", ours, "transformers with peft", theirs)
 
 
 def _plain_step(library: Library):

@@ -104,6 +104,8 @@ def test_only_auto_chooses_8_bits_and_only_where_they_are_faster(monkeypatch, fl
     monkeypatch.setattr(hardware, "_has_bfloat16", lambda: False)
     assert [hardware.backbone_type(each) for each in ("auto", "float32")] == [expected, "float32"]
     assert int8.is_used("int8") == (expected == "int8") and hardware.number_type("auto") == "float32"
+    monkeypatch.setenv("VIDCAP_INT8", "0")
+    assert hardware.backbone_type("auto") == "float32"
 
 
 @pytest.mark.skipif(hardware.has_cuda(), reason="8 bits are for CPUs")

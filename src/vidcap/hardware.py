@@ -138,8 +138,9 @@ def backbone_type(precision: str) -> str:
 
 def suits_int8() -> bool:
     """With AVX-512, float32 is nearly as fast as vidcap's 8-bit kernels. numba must compile them for this processor."""
-    flags = processor_flags()
-    return "avx2" in flags and "avx512f" not in flags and "NUMBA_CPU_NAME" not in os.environ and not has_cuda()
+    if os.environ.get("VIDCAP_INT8") == "0" or "NUMBA_CPU_NAME" in os.environ or has_cuda():
+        return False
+    return "avx2" in processor_flags() and "avx512f" not in processor_flags()
 
 
 @cache
