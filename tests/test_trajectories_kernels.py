@@ -1,8 +1,9 @@
-"""Each form of the per-pixel kernels against OpenCV or a direct rendering of the definition, and against the others."""
+"""Each form of the kernels against OpenCV or a direct rendering of the definition, and against the others."""
 
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -11,9 +12,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vidcap.features import trajectories
-from vidcap.features.trajectories import spec
+from vidcap.features.trajectories import proof, spec
 from vidcap.features.trajectories.backend import get_backend
 from vidcap.features.trajectories.camera import Camera
+from vidcap.features.trajectories.torch_kernels import TorchKernels
+from vidcap.features.trajectories.tracks import Tracker
+from vidcap.features.trajectories.window import Planes, Window
 
 INTERPRETING = os.environ.get("TRITON_INTERPRET") == "1"
 quick = settings(max_examples=2 if INTERPRETING else 12, deadline=None, derandomize=True, database=None)
@@ -170,6 +174,25 @@ def test_camera_survives_matches_on_one_line(backend):
     np.testing.assert_allclose(backend.to_host(found) @ source, source, atol=1e-3)
 
 
+def test_tracks_equal_the_cpu_forms(backend):
+    """The ring of frames wraps, steps end on ties and leave the image, and a frame's seeds take several blocks."""
+
+    def tracks(backend):
+        rng, window = np.random.default_rng(0), Window(backend, spec.pyramid(47, 809), 3)
+        flow, tracker = (Planes(window), Planes(window)), Tracker(window)
+        for part in flow:
+            part.flat[:] = backend.array(rng.integers(-8, 9, len(part.flat)) / 4)
+        is_open = rng.random(tracker.open.shape) < 0.9
+        is_open[[3, 4, 5, 16]] = False
+        tracker.open[:] = backend.array(is_open)
+        return [backend.to_host(column) for first in (15, 18, 21) for column in tracker.start(first, 3, flow)]
+
+    expected = tracks(get_backend("cpu"))
+    assert set(expected[0]) == {15, 17} and len(expected[5]) and not len(expected[10])
+    for got, column in zip(tracks(backend), expected, strict=True):
+        np.testing.assert_array_equal(got, column, strict=True)
+
+
 def test_whole_records_match_the_cpu_form(device):
     scene = np.repeat(pictures((90, 90), 3)[..., None], 3, 3).astype(np.uint8)
     frames = [scene[0, t : t + 48, :56].copy() for t in range(17)]
@@ -188,11 +211,23 @@ def test_whole_records_match_the_cpu_form(device):
 @pytest.mark.skipif(INTERPRETING, reason="this is the run that it starts")
 def test_triton_form_passes_these_tests_in_the_interpreter():
     pytest.importorskip("triton")
-    # The whole-record test would take the interpreter half a minute; the others use no Triton kernel.
-    chosen = "not (whole_records or camera or grey or warp)"
+    # The whole-record test would take the interpreter half a minute; the camera uses no Triton kernel.
+    chosen = "not (whole_records or camera)"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, __file__]
     run = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-4000:]
+
+
+@pytest.mark.parametrize("name", ["shrink", "expand", "texture", "warp", "follow", "occupy"])
+@pytest.mark.skipif(INTERPRETING, reason="it uses no Triton kernel")
+def test_the_proof_notices_a_wrong_kernel(monkeypatch, name):
+    def wrong(self, *args):
+        return getattr(TorchKernels, name)(self, args[0].roll(1, -1), *args[1:])
+
+    module = SimpleNamespace(TritonKernels=type("Wrong", (TorchKernels,), {name: wrong}))
+    monkeypatch.setitem(sys.modules, f"{proof.__package__}.triton_kernels", module)
+    monkeypatch.delenv("VIDCAP_TRITON", raising=False)
+    assert "differs" in proof.best_kernels.__wrapped__("cpu")[1]
 
 
 @pytest.mark.skipif(INTERPRETING, reason="the interpreter compiles nothing")
@@ -203,35 +238,42 @@ def test_triton_kernels_compile_for_an_h100_once_for_all_sizes(monkeypatch):
     from vidcap.features.trajectories.triton_kernels import TritonKernels
 
     variants = []
+    pointers = {"float32": "*fp32", "float64": "*fp64", "int32": "*i32", "int64": "*i64", "bool": "*u1"}
 
-    def record(self, kernel, count, block, *args, **constants):
-        types = [
-            {"torch.float32": "*fp32", "torch.int32": "*i32", "torch.int64": "*i64"}.get(
-                str(getattr(a, "dtype", "")), "i32"
-            )
-            for a in (*args, count)
-        ]
+    def record(self, kernel, programs, *args, num_warps=4, **constants):
+        types = ["i32" if isinstance(a, int) else pointers[str(a.dtype).removeprefix("torch.")] for a in args]
         assert all(a.is_contiguous() for a in args if not isinstance(a, int))
         assert all(parameter.do_not_specialize or parameter.is_constexpr for parameter in kernel.params)
-        variant = kernel, types, constants | {"BLOCK": block}
-        if variant not in variants:
+        if (variant := (kernel, types, constants, num_warps)) not in variants:
             variants.append(variant)
 
-    monkeypatch.setattr(TritonKernels, "_launch", record)
+    def launch(self, kernel, count, block, *args, **constants):
+        record(self, kernel, 1, *args, count, BLOCK=block, **constants)
+
+    monkeypatch.setattr(TritonKernels, "_launch", launch)
+    monkeypatch.setattr(TritonKernels, "_run", record)
     backend = get_backend("cpu:triton")
+    kernels, xp = backend.kernels, backend.xp
 
     def launch_all(size):
         images, terms = backend.zeros((2, *size)), backend.zeros((2, *size, spec.TERMS))
-        backend.kernels.expand(backend.kernels.blur(images, 2.0), terms)
-        backend.kernels.refine(terms, terms, images, images)
-        backend.kernels.median(images, images)
-        patches = backend.zeros((size[0], 4), backend.xp.int64)
-        backend.kernels.describe(images, None, patches, backend.zeros((1, 32), backend.xp.int32))
-        backend.kernels.describe(images, images, patches, backend.zeros((1, 36), backend.xp.int32))
+        kernels.shrink(images, backend.zeros((2, 32, 32)))
+        kernels.expand(kernels.blur(images, 2.0), terms)
+        kernels.refine(terms, terms, images, images)
+        kernels.median(images, images)
+        kernels.texture(images)
+        kernels.warp(images, images, backend.zeros((2, 3, 3), xp.float64))
+        window = Window(backend, spec.pyramid(*size), 2)
+        tracker = Tracker(window)
+        tracker.open[:] = True
+        tracker.start(0, 2, (Planes(window), Planes(window)))
+        patches = backend.zeros((size[0], 4), xp.int64)
+        kernels.describe(images, None, patches, backend.zeros((1, 32), xp.int32))
+        kernels.describe(images, images, patches, backend.zeros((1, 36), xp.int32))
         return len(variants)
 
     assert launch_all((48, 64)) == launch_all((37, 51))
-    for kernel, types, constants in variants:
+    for kernel, types, constants, warps in variants:
         signature = dict(zip(kernel.arg_names, types, strict=False)) | dict.fromkeys(constants, "constexpr")
         source = triton.compiler.ASTSource(kernel, signature, constants)
-        assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
+        assert triton.compile(source, target=GPUTarget("cuda", 90, 32), options={"num_warps": warps}).asm["cubin"]

@@ -1,4 +1,4 @@
-"""What differs between devices: the array library and the per-pixel kernels."""
+"""What differs between devices: the array library and the kernels."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -7,7 +7,7 @@ import numpy as np
 
 from vidcap.hardware import BatchSize
 
-from .spec import Array
+from .spec import Array, Paths
 
 GPU_FRAMES = BatchSize(128)
 
@@ -45,6 +45,19 @@ class Kernels(Protocol):
     def warp(self, before: Array, after: Array, homographies: Array) -> Array:
         """`after` sampled through (frames, 3, 3) float64 homographies, with `before` filling the margin."""
 
+    def follow(self, grid: Array, u: Array, v: Array, slots: int, first_slot: Array, square: Array) -> Paths:
+        """Move a seed from each `square` through the flow, starting at its `first_slot` in the ring of `slots` frames.
+
+        `u` and `v` are `Planes.flat`. `grid` is (6, squares) int64: each square's centre x and y, and its level's
+        height, width, offset in `u` and first square. A square in a slot has the number 1 + slot * squares + square.
+        """
+
+    def occupy(self, is_open: Array, own: Array, held: Array, bounds: Array) -> None:
+        """Frame by frame, each seed whose `own` square is still open closes those that it will hold.
+
+        `is_open` is a flag for each square's number. `bounds` is (frames, levels + 1) and delimits the seeds.
+        """
+
     def describe(self, first: Array, second: Array | None, patches: Array, sums: Array) -> None:
         """Add each patch's rooted histogram, in ROOT_UNITs, to a row of the int32 `sums`.
 
@@ -72,6 +85,17 @@ class Backend:
 
     def arange(self, *bounds: int) -> Array:
         return self.xp.arange(*bounds, device=self.device)
+
+    def solve(self, matrices: Array, targets: Array) -> Array:
+        """For matrices that are known to be regular. torch's `solve` would wait for the device to check that."""
+        return np.linalg.solve(matrices, targets) if self.xp is np else self.xp.linalg.solve_ex(matrices, targets)[0]
+
+    def add_counts(self, counts: Array, labels: Array) -> None:
+        """Add how often each label occurs. torch's `bincount` would wait for the device to find the greatest."""
+        if self.xp is np:
+            counts += np.bincount(labels, minlength=len(counts))
+        else:
+            counts.index_add_(0, labels, self.xp.ones_like(labels))
 
     def to_host(self, values: Array) -> np.ndarray:
         return values if self.xp is np else values.cpu().numpy()

@@ -74,7 +74,6 @@ def encode(
 ) -> dict[str, np.ndarray]:
     """For each kind in `codebooks`, the five L1-normalised word histograms end to end; zeros if nothing moves."""
     backend = get_backend(device)
-    xp = backend.xp
     books = {}
     for kind, words in codebooks.items():
         for name, columns in DESCRIPTORS.items():
@@ -82,12 +81,11 @@ def encode(
             if name not in words or words[name].shape[1:] != (size,) or not len(words[name]):
                 raise ValueError(f"the {kind} codebooks need {name} with shape (words, {size})")
             books[kind, name] = Codebook(backend, words[name])
-    counts = {key: backend.zeros((len(book),), xp.int64) for key, book in books.items()}
+    counts = {key: backend.zeros((len(book),), backend.xp.int64) for key, book in books.items()}
     for block in run(backend, frames, list(codebooks)):
         for (kind, name), book in books.items():
             labels = book.nearest(block[kind][:, INFO_SIZE:][:, DESCRIPTORS[name]])
-            # Unlike bincount, this never waits for the device.
-            counts[kind, name] += xp.diff(xp.searchsorted(labels[xp.argsort(labels)], backend.arange(len(book) + 1)))
+            backend.add_counts(counts[kind, name], labels)
     features = {}
     for kind in codebooks:
         histograms = [backend.to_host(counts[kind, name]) for name in DESCRIPTORS]

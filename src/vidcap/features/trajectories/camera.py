@@ -76,7 +76,7 @@ class Camera:
             error = (target - mapped).mT
             normal = along_x @ along_x.mT + along_y @ along_y.mT
             normal = normal + self.ridge * (1 + xp.amax(normal, (1, 2)))[:, None, None]
-            change = xp.linalg.solve(normal, along_x @ error[..., :1] + along_y @ error[..., 1:2])
+            change = self.backend.solve(normal, along_x @ error[..., :1] + along_y @ error[..., 1:2])
             model.reshape(-1, 9)[:, :8] += change[..., 0]
         return model
 

@@ -1,6 +1,6 @@
 """From tracks to records. Histograms are computed only along tracks that are known to survive pruning."""
 
-from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -24,7 +24,8 @@ class Describer:
         self.flows = flows  # by the kinds wanted
         self.scales = backend.array([level.scale for level in window.levels], self.xp.float32)
         self.last_corner = backend.array(np.array([level.shape for level in window.levels]) - PATCH)
-        self.table: dict[str, Array] = {}  # a row for each track
+        # A row for each track. With both kinds these are dt's tracks, and the column "idt" marks those that idt keeps.
+        self.table: dict[str, Array] = {}
 
     def add(self, tracks: Tracks) -> None:
         """Prune new tracks, and keep what their records need besides the histograms."""
@@ -42,65 +43,68 @@ class Describer:
         for axis, (name, points) in enumerate([("top", tracks.y), ("left", tracks.x)]):
             corner = backend.array(points[:, :STEPS].round(), xp.int64) - PATCH // 2
             new[name] = xp.minimum(corner.clip(min=0), last[:, axis : axis + 1])
-        (rows,) = xp.where(new["dt"] if "dt" in self.flows else new["idt"])
+        (rows,) = xp.where(new.pop("dt" if "dt" in self.flows else "idt"))
         new = {name: column[rows] for name, column in new.items()}
         for key in ["hog"] + [f"{kind} {name}" for kind in self.flows for name in MOTION]:
             columns = spec.DESCRIPTORS[key.split()[-1]]
             new[key] = backend.zeros((len(rows), columns.stop - columns.start), xp.int32)
         self.table = {name: xp.concatenate([self.table[name], new[name]]) for name in new} if self.table else new
 
-    def describe(self, first: int, count: int) -> None:
-        """Add the histograms of these frames to the tracks that pass through them."""
+    def describe(self, first: int, count: int) -> dict[str, Records]:
+        """Add these frames' histograms, and remove the tracks that end in them. Returns their records, if any."""
         if not self.table:
-            return
-        xp, table, slots = self.xp, self.table, self.window.span(first, count)
+            return {}
+        # Whatever waits for the device comes first, so that the host prepares the next batch while the kernels run.
+        table, slots, patches = self.table, self.window.span(first, count), self._patches(first, count)
+        ended = int((table["birth"] <= first + count - STEPS).sum())
+        rows = {kind: self.xp.where(table[kind][:ended])[0] if kind in table else slice(ended) for kind in self.flows}
+
+        def accumulate(key: str, x: Array, y: Array | None, patches: Array) -> None:
+            sums = table[key].reshape(-1, table[key].shape[1] // TIME_CELLS)
+            self.backend.kernels.describe(x[slots], None if y is None else y[slots], patches, sums)
+
+        for k, part in patches["all"].items():
+            accumulate("hog", self.grey.levels[k], None, part)
+        for kind, (u, v) in self.flows.items():
+            for k, part in patches.get(kind, patches["all"]).items():
+                accumulate(f"{kind} hof", u.levels[k], v.levels[k], part)
+                accumulate(f"{kind} mbhx", u.levels[k], None, part)
+                accumulate(f"{kind} mbhy", v.levels[k], None, part)
+        records = {kind: self._records(kind, rows[kind]) for kind in self.flows} if ended else {}
+        self.table = {name: column[ended:] for name, column in table.items()}
+        return records
+
+    def _patches(self, first: int, count: int) -> dict[str, dict[int, Array]]:
+        """By level, the patches in these frames of "all" tracks, and those of "idt" if it keeps only some."""
+        xp, table = self.xp, self.table
         frame = table["birth"][:, None] + self.backend.arange(-first, STEPS - first)
         track, step = xp.where((frame >= 0) & (frame < count))
         frame, top, left = frame[track, step], table["top"][track, step], table["left"][track, step]
         level = table["level"][track]
         order = xp.argsort((level * count + frame) * self.window.levels[0].height + top)
         patches = xp.stack([frame, top, left, track * TIME_CELLS + step // STEPS_PER_CELL], 1)[order]
-        level, track = level[order], track[order]
+        level = level[order]
+        groups = {"all": self._by_level(level, patches)}
+        if "idt" in table:
+            (rows,) = xp.where(table["idt"][track[order]])
+            groups["idt"] = self._by_level(level[rows], patches[rows])
+        return groups
 
-        def accumulate(key: str, x: Array, y: Array | None, patches: Array) -> None:
-            sums = table[key].reshape(-1, table[key].shape[1] // TIME_CELLS)
-            self.backend.kernels.describe(x[slots], None if y is None else y[slots], patches, sums)
-
-        for k, part in self._by_level(level, patches):
-            accumulate("hog", self.grey.levels[k], None, part)
-        for kind, (u, v) in self.flows.items():
-            (rows,) = xp.where(table[kind][track])
-            for k, part in self._by_level(level[rows], patches[rows]):
-                accumulate(f"{kind} hof", u.levels[k], v.levels[k], part)
-                accumulate(f"{kind} mbhx", u.levels[k], None, part)
-                accumulate(f"{kind} mbhy", v.levels[k], None, part)
-
-    def _by_level(self, level: Array, patches: Array) -> Iterator[tuple[int, Array]]:
+    def _by_level(self, level: Array, patches: Array) -> dict[int, Array]:
         bounds = self.xp.searchsorted(level, self.backend.arange(len(self.window.levels) + 1)).tolist()
-        for k in range(len(self.window.levels)):
-            if bounds[k] < bounds[k + 1]:
-                yield k, patches[bounds[k] : bounds[k + 1]]
+        return {k: patches[start:stop] for k, (start, stop) in enumerate(pairwise(bounds)) if start < stop}
 
-    def finish(self, last_frame: int) -> dict[str, Records]:
-        """Remove the tracks that end by this frame and return their records, or nothing if there are none."""
-        count = int((self.table["birth"] + STEPS <= last_frame).sum()) if self.table else 0
-        if not count:
-            return {}
-        done = {name: column[:count] for name, column in self.table.items()}
-        self.table = {name: column[count:] for name, column in self.table.items()}
-        return {kind: self._records(done, kind) for kind in self.flows}
-
-    def _records(self, done: dict[str, Array], kind: str) -> Records:
-        xp, full = self.xp, self.window.levels[0]
-        (rows,) = xp.where(done[kind])
-        records = self.backend.zeros((len(rows), spec.RECORD_SIZE))
-        records[:, 0] = done["birth"][rows] + STEPS
-        records[:, 1:6] = done["statistics"][rows]
-        records[:, 6] = self.scales[done["level"][rows]]
+    def _records(self, kind: str, rows: Array | slice) -> Records:
+        table, full = self.table, self.window.levels[0]
+        birth = table["birth"][rows]
+        records = self.backend.zeros((len(birth), spec.RECORD_SIZE))
+        records[:, 0] = birth + STEPS
+        records[:, 1:6] = table["statistics"][rows]
+        records[:, 6] = self.scales[table["level"][rows]]
         records[:, 7] = (records[:, 1] / full.width).clip(0, spec.MAX_RELATIVE)
         records[:, 8] = (records[:, 2] / full.height).clip(0, spec.MAX_RELATIVE)
         descriptors = records[:, spec.INFO_SIZE :]
         for name, columns in spec.DESCRIPTORS.items():
-            descriptors[:, columns] = done[name if name == "hog" else f"{kind} {name}"][rows]
+            descriptors[:, columns] = table[name if name == "hog" else f"{kind} {name}"][rows]
         descriptors[:, spec.DESCRIPTORS["shape"].stop :] *= 1 / (STEPS_PER_CELL * spec.ROOT_UNIT)
         return records

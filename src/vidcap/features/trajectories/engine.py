@@ -49,7 +49,7 @@ def run(backend: Backend, frames: Iterable[np.ndarray], kinds: Sequence[str]) ->
     if not levels:
         return
     last, frames = opening[0], chain(opening[1:], frames)
-    engine = Engine(backend, levels, kinds, last)
+    engine = Engine(backend, levels, kinds)
     while batch := list(islice(frames, engine.window.batch)):
         engine.push([last, *batch])
         last = batch[-1]
@@ -72,7 +72,7 @@ def _checked(frames: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
 class Engine:
     """Flow runs ahead, and tracks and histograms follow at least STEPS - 1 frames behind."""
 
-    def __init__(self, backend: Backend, levels: list[Level], kinds: Sequence[str], first: np.ndarray) -> None:
+    def __init__(self, backend: Backend, levels: list[Level], kinds: Sequence[str]) -> None:
         self.backend = backend
         full = levels[0]
         batch = backend.batch(*full.shape)
@@ -80,7 +80,6 @@ class Engine:
         self.grey = Planes(window)
         self.flows = {"dt": (Planes(window), Planes(window))}
         self.expansions = Expansions(backend, levels, batch + 1)
-        self.expansions.fill(backend.kernels.grey([first]))
         if "idt" in kinds:
             self.flows["idt"] = Planes(window), Planes(window)
             self.camera = Camera(backend, *full.shape)
@@ -101,7 +100,8 @@ class Engine:
         for level, texture in enumerate(textures):
             self.tracker.offer(slots, level, texture)
 
-        self.expansions.fill(grey[1:], start=1)
+        carried = 1 if self.pushed else 0
+        self.expansions.fill(grey[carried:], start=carried)
         before = self.expansions[:count]
         u, v = (part[slots] for part in self.flows["dt"])
         estimate_flow(self.backend, before, self.expansions[1 : count + 1], u, v)
@@ -119,7 +119,6 @@ class Engine:
             # A track that starts too late to finish can only block others that are later still.
             if (starts := min(count, waiting - STEPS + 1)) > 0:
                 self.describer.add(self.tracker.start(first, starts, self.flows["dt"]))
-            self.describer.describe(first, count)
             self.described += count
-            if block := self.describer.finish(self.described):
+            if block := self.describer.describe(first, count):
                 yield block

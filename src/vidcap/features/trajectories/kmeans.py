@@ -29,7 +29,7 @@ class Codebook:
         for start in range(0, len(points), rows):
             chunk = points[start : start + rows]
             scores = xp.concatenate([chunk, xp.ones_like(chunk[:, :1])], 1) @ self.weights
-            labels[start : start + rows] = scores.argmax(1)
+            xp.argmax(scores, 1, out=labels[start : start + rows])
         return labels
 
 

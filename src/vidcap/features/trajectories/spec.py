@@ -75,6 +75,16 @@ class Level(NamedTuple):
         return self.height, self.width
 
 
+class Paths(NamedTuple):
+    """Where the flow takes n seeds."""
+
+    x: Array  # (STEPS + 1, n) in level pixels
+    y: Array
+    pixel: Array  # (STEPS, n) where each step read the flow, as an index of Planes.flat
+    held: Array  # (STEPS - 1, n) the number of the square that each later frame finds the point in, or 0
+    inside: Array  # (n,) whether the point stays in the image to the end
+
+
 def pyramid(height: int, width: int) -> list[Level]:
     """The levels that can hold a patch, finest first."""
     scales = [2 ** (k / 2) for k in range(MAX_LEVELS)]

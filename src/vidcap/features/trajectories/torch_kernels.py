@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import spec
+from . import seeds, spec
 from .spec import CELL, CURVE_TAPS, DIRECTIONS, MAGNITUDE_UNIT, SLOPE_TAPS, SMOOTH_TAPS, WARP_MARGIN, WINDOW_TAPS
 
 _LUMA = (9798, 19235, 3735)  # 0.299, 0.587 and 0.114, in 15 bits
@@ -134,6 +134,12 @@ class TorchKernels:
         x, y = (x / depth).float(), (y / depth).float()
         inside = (x > WARP_MARGIN) & (x < width - 1 - WARP_MARGIN) & (y > WARP_MARGIN) & (y < height - 1 - WARP_MARGIN)
         return torch.where(inside, _bilinear(after[..., None], x, y, inside)[..., 0].round(), before)
+
+    def follow(self, grid: Tensor, u: Tensor, v: Tensor, slots: int, first_slot: Tensor, square: Tensor) -> spec.Paths:
+        return seeds.follow(torch, grid, u, v, slots, first_slot, square)
+
+    def occupy(self, is_open: Tensor, own: Tensor, held: Tensor, bounds: Tensor) -> None:
+        seeds.occupy(torch, is_open, own, held, bounds)
 
     def describe(self, first: Tensor, second: Tensor | None, patches: Tensor, sums: Tensor) -> None:
         if second is None:

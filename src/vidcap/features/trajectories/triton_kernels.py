@@ -18,7 +18,11 @@ from . import spec
 from .torch_kernels import TorchKernels
 
 TERMS = tl.constexpr(spec.TERMS)
+POLY_RADIUS = tl.constexpr(spec.POLY_RADIUS)
+WARP_MARGIN = tl.constexpr(spec.WARP_MARGIN)
 REGULARISER = tl.constexpr(spec.REGULARISER)
+SQUARE = tl.constexpr(spec.SQUARE)
+STEPS = tl.constexpr(spec.STEPS)
 CELL = tl.constexpr(spec.CELL)
 DIRECTIONS = tl.constexpr(spec.DIRECTIONS)
 STILL = tl.constexpr(spec.STILL)
@@ -34,14 +38,28 @@ class TritonKernels(TorchKernels):
         """Run over `count` items, `block` to a program."""
         if self.device.type == "cpu":  # the interpreter pays for each program, not for each item
             block = min(256 * block, triton.next_power_of_2(count))
+        self._run(kernel, triton.cdiv(count, block), *args, count, BLOCK=block, **constants)
+
+    def _run(self, kernel: Any, programs: int, *args: Any, **constants: Any) -> None:
         with torch.cuda.device_of(args[0]):
-            kernel[(triton.cdiv(count, block),)](*args, count, BLOCK=block, **constants)
+            kernel[(programs,)](*args, **constants)
 
     def filter(self, images: Tensor, taps: np.ndarray, axis: int, mirror: bool = False) -> Tensor:
         out, step = torch.empty_like(images), 1 if axis == -1 else images.shape[-1]
         arguments = images, out, self.constant(taps), images.shape[axis], step
         self._launch(_filter, out.numel(), 512, *arguments, RADIUS=len(taps) // 2, MIRROR=mirror)
         return out
+
+    def shrink(self, images: Tensor, out: Tensor) -> None:
+        tables = (self._resampling(images.shape[axis], out.shape[axis]) for axis in (2, 1))
+        self._launch(_shrink, out.numel(), 512, images, out, *tables, *images.shape[1:], *out.shape[1:])
+
+    def expand(self, images: Tensor, out: Tensor) -> None:
+        _, height, width = images.shape
+        columns = images.new_empty(3, *images.shape)
+        taps = [self.constant(each) for each in (spec.SMOOTH_TAPS, spec.SLOPE_TAPS, spec.CURVE_TAPS)]
+        self._launch(_expand_columns, images.numel(), 256, images, columns, *taps, height, width)
+        self._launch(_expand_rows, images.numel(), 256, columns, out, *taps, width)
 
     def refine(self, before: Tensor, after: Tensor, u: Tensor, v: Tensor) -> None:
         frames, height, width = u.shape
@@ -53,6 +71,32 @@ class TritonKernels(TorchKernels):
 
     def median(self, images: Tensor, out: Tensor) -> None:
         self._launch(_median, out.numel(), 256, images, out, *images.shape[1:])
+
+    def texture(self, images: Tensor) -> Tensor:
+        out = torch.empty_like(images)
+        self._launch(_texture, out.numel(), 256, images, out, *images.shape[1:])
+        return out
+
+    def warp(self, before: Tensor, after: Tensor, homographies: Tensor) -> Tensor:
+        out = torch.empty_like(before)
+        self._launch(_warp, out.numel(), 256, before, after, homographies.contiguous(), out, *before.shape[1:])
+        return out
+
+    def follow(self, grid: Tensor, u: Tensor, v: Tensor, slots: int, first_slot: Tensor, square: Tensor) -> spec.Paths:
+        count = len(square)
+        x, y = u.new_empty(2, spec.STEPS + 1, count)
+        pixel, held = square.new_empty(spec.STEPS, count), square.new_empty(spec.STEPS - 1, count, dtype=torch.int32)
+        paths = spec.Paths(x, y, pixel, held, square.new_empty(count, dtype=torch.bool))
+        if count:
+            seeds = first_slot.contiguous(), square.contiguous()
+            self._launch(_follow, count, 128, grid, u, v, *seeds, *paths, slots, grid.shape[1])
+        return paths
+
+    def occupy(self, is_open: Tensor, own: Tensor, held: Tensor, bounds: Tensor) -> None:
+        frames, edges = bounds.shape
+        if len(own):
+            tile = {"BLOCK": 1024, "LANES": triton.next_power_of_2(len(held)), "num_warps": 16}
+            self._run(_occupy, edges - 1, is_open, own, held, bounds, frames, len(own), **tile)
 
     def describe(self, first: Tensor, second: Tensor | None, patches: Tensor, sums: Tensor) -> None:
         frames, height, width = first.shape
@@ -97,12 +141,64 @@ def _filter(images, out, taps, size, step, count, BLOCK: tl.constexpr, RADIUS: t
     tl.store(out + at, total, real)
 
 
+@_kernel
+def _shrink(images, out, along_x, along_y, source_height, source_width, height, width, count, BLOCK: tl.constexpr):
+    at, real = _items(count, BLOCK)
+    x, y = along_x + at % width, along_y + at // width % height
+    corner = images + (at // (height * width) * source_height + tl.load(y)) * source_width + tl.load(x)
+    near, far = tl.load(x + width), tl.load(x + 2 * width)
+    total = tl.full([BLOCK], 2, tl.int32)
+    for k in tl.static_range(2):
+        left = corner + k * source_width
+        row = (tl.load(left).to(tl.int32) * near + tl.load(left + 1).to(tl.int32) * far) >> 4
+        total += (row * tl.load(y + (k + 1) * height)) >> 16
+    tl.store(out + at, (total >> 2).to(tl.float32), real)
+
+
+@_kernel
+def _expand_columns(images, out, smooth_taps, slope_taps, curve_taps, height, width, count, BLOCK: tl.constexpr):
+    at, real = _items(count, BLOCK)
+    y = at // width % height
+    smooth = tl.zeros([BLOCK], tl.float32)
+    slope, curve = smooth, smooth
+    for k in tl.static_range(2 * POLY_RADIUS + 1):
+        value = tl.load(images + at + (_border(y + (k - POLY_RADIUS), height, False) - y) * width)
+        smooth += tl.load(smooth_taps + k) * value
+        slope += tl.load(slope_taps + k) * value
+        curve += tl.load(curve_taps + k) * value
+    tl.store(out + at, smooth, real)
+    tl.store(out + count + at, slope, real)
+    tl.store(out + 2 * count + at, curve, real)
+
+
+@_kernel
+def _expand_rows(columns, out, smooth_taps, slope_taps, curve_taps, width, count, BLOCK: tl.constexpr):
+    at, real = _items(count, BLOCK)
+    position = at % width
+    x = tl.zeros([BLOCK], tl.float32)
+    y, xx, yy, xy = x, x, x, x
+    for k in tl.static_range(2 * POLY_RADIUS + 1):
+        column = columns + (at - position + _border(position + (k - POLY_RADIUS), width, False))
+        smooth, slope, curve = tl.load(column), tl.load(column + count), tl.load(column + 2 * count)
+        x += tl.load(slope_taps + k) * smooth
+        y += tl.load(smooth_taps + k) * slope
+        xx += tl.load(curve_taps + k) * smooth
+        yy += tl.load(smooth_taps + k) * curve
+        xy += tl.load(slope_taps + k) * slope
+    terms = out + TERMS * at
+    tl.store(terms, x, real)
+    tl.store(terms + 1, y, real)
+    tl.store(terms + 2, xx, real)
+    tl.store(terms + 3, yy, real)
+    tl.store(terms + 4, xy, real)
+
+
 @triton.jit
-def _interpolate(corner, width, along, across, inside):
-    below = corner + TERMS * width
+def _interpolate(corner, width, along, across, inside, CHANNELS: tl.constexpr = TERMS):
+    below = corner + CHANNELS * width
     top, bottom = tl.load(corner), tl.load(below)
-    top += (tl.load(corner + TERMS) - top) * along
-    bottom += (tl.load(below + TERMS) - bottom) * along
+    top += (tl.load(corner + CHANNELS) - top) * along
+    bottom += (tl.load(below + CHANNELS) - bottom) * along
     return tl.where(inside, top + (bottom - top) * across, 0.0)
 
 
@@ -194,6 +290,107 @@ def _median(images, out, height, width, count, BLOCK: tl.constexpr):
     a4, b3, middle, d1, e0 = _sort(a4, b3, c2, d1, e0)
     low, middle = _order(low, middle)
     tl.store(out + at, tl.maximum(low, tl.minimum(middle, high)), real)
+
+
+@triton.jit
+def _round(value):
+    """The nearest whole number, ties to even, for 0 to 2**23. A float32 of that size has no room for a fraction."""
+    return (value + 8388608.0) - 8388608.0
+
+
+@triton.jit
+def _sobel(image, x, y, height, width):
+    left, right = _border(x - 1, width, True), _border(x + 1, width, True)
+    above, below = image + _border(y - 1, height, True) * width, image + _border(y + 1, height, True) * width
+    falling, rising = tl.load(below + right) - tl.load(above + left), tl.load(above + right) - tl.load(below + left)
+    dx = falling + rising + 2 * (tl.load(image + y * width + right) - tl.load(image + y * width + left))
+    dy = falling - rising + 2 * (tl.load(below + x) - tl.load(above + x))
+    return dx, dy
+
+
+@_kernel
+def _texture(images, out, height, width, count, BLOCK: tl.constexpr):
+    at, real = _items(count, BLOCK)
+    x, y = at % width, at // width % height
+    image = images + (at - y * width - x)
+    xx = tl.zeros([BLOCK], tl.float32)
+    xy, yy = xx, xx
+    for k in tl.static_range(9):
+        column, row = _border(x + (k % 3 - 1), width, True), _border(y + (k // 3 - 1), height, True)
+        dx, dy = _sobel(image, column, row, height, width)
+        xx += dx * dx
+        xy += dx * dy
+        yy += dy * dy
+    half = 0.5 * (xx - yy)
+    tl.store(out + at, 0.5 * (xx + yy) - tl.sqrt_rn(half * half + xy * xy), real)
+
+
+@triton.jit
+def _project(row, x, y):
+    return tl.load(row) * x + (tl.load(row + 1) * y + tl.load(row + 2))
+
+
+@_kernel
+def _warp(before, after, homographies, out, height, width, count, BLOCK: tl.constexpr):
+    at, real = _items(count, BLOCK)
+    x, y, matrix = at % width, at // width % height, homographies + 9 * (at // (height * width))
+    depth = _project(matrix + 6, x, y)
+    to_x, to_y = (_project(matrix, x, y) / depth).to(tl.float32), (_project(matrix + 3, x, y) / depth).to(tl.float32)
+    inside = (to_x > WARP_MARGIN) & (to_x < width - 1 - WARP_MARGIN)
+    inside &= (to_y > WARP_MARGIN) & (to_y < height - 1 - WARP_MARGIN)
+    to_x, to_y = tl.where(inside, to_x, 0.0), tl.where(inside, to_y, 0.0)
+    column, row = to_x.to(tl.int32), to_y.to(tl.int32)
+    sample = _interpolate(after + (at + (row - y) * width + column - x), width, to_x - column, to_y - row, inside, 1)
+    tl.store(out + at, tl.where(inside, _round(sample), tl.load(before + at)), real)
+
+
+@_kernel
+def _follow(
+    grid, u, v, first_slots, seed_squares, xs, ys, pixels, held, inside, slots, squares, count, BLOCK: tl.constexpr
+):
+    at, real = _items(count, BLOCK)
+    slot, entry = tl.load(first_slots + at).to(tl.int32), grid + tl.load(seed_squares + at)
+    x, y = tl.load(entry).to(tl.float32), tl.load(entry + squares).to(tl.float32)
+    height, width = tl.load(entry + 2 * squares).to(tl.int32), tl.load(entry + 3 * squares).to(tl.int32)
+    offset, first_square = tl.load(entry + 4 * squares), tl.load(entry + 5 * squares).to(tl.int32)
+    alive = real
+    tl.store(xs + at, x, real)
+    tl.store(ys + at, y, real)
+    for step in tl.static_range(STEPS):
+        column = _round(tl.minimum(tl.maximum(x, 0.0), width - 1.0)).to(tl.int32)
+        row = _round(tl.minimum(tl.maximum(y, 0.0), height - 1.0)).to(tl.int32)
+        pixel = offset + ((slot * height + row) * width + column)
+        x += tl.load(u + pixel)
+        y += tl.load(v + pixel)
+        alive &= (x > 0) & (x < width) & (y > 0) & (y < height)
+        tl.store(pixels + step * count + at, pixel, real)
+        tl.store(xs + (step + 1) * count + at, x, real)
+        tl.store(ys + (step + 1) * count + at, y, real)
+        if step < STEPS - 1:
+            slot = (slot + 1) % slots
+            column, row = tl.where(alive, x, 0.0).to(tl.int32) // SQUARE, tl.where(alive, y, 0.0).to(tl.int32) // SQUARE
+            holds = alive & (column < width // SQUARE) & (row < height // SQUARE)
+            number = 1 + slot * squares + first_square + row * (width // SQUARE) + column
+            tl.store(held + step * count + at, tl.where(holds, number, 0), real)
+    tl.store(inside + at, alive, real)
+
+
+@_kernel
+def _occupy(is_open, own, held, bounds, frames, count, BLOCK: tl.constexpr, LANES: tl.constexpr):
+    """One program walks through a level's frames, because only the threads of one program can wait for each other."""
+    step = tl.arange(0, LANES)[:, None]
+    frame = 0
+    while frame < frames:
+        edge = bounds + frame * (tl.num_programs(0) + 1) + tl.program_id(0)
+        start, stop = tl.load(edge).to(tl.int32), tl.load(edge + 1).to(tl.int32)
+        while start < stop:
+            at = start + tl.arange(0, BLOCK)[None, :]
+            starts = tl.load(is_open + tl.load(own + at, at < stop, 0), at < stop, 0) != 0
+            number = tl.load(held + step * count + at, starts & (step < STEPS - 1), 0)
+            tl.store(is_open + number, 0, number > 0)
+            start += BLOCK
+        tl.debug_barrier()  # the next frame reads what every thread has written
+        frame += 1
 
 
 @_kernel
