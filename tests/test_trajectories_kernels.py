@@ -211,7 +211,7 @@ def test_whole_records_match_the_cpu_form(device):
 @pytest.mark.skipif(INTERPRETING, reason="this is the run that it starts")
 def test_triton_form_passes_these_tests_in_the_interpreter():
     pytest.importorskip("triton")
-    # The whole-record test would take the interpreter half a minute; the camera uses no Triton kernel.
+    # The whole-record test would take the interpreter minutes; the camera uses no Triton kernel.
     chosen = "not (whole_records or camera)"
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", chosen, __file__]
     run = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)

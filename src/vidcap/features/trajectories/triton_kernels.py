@@ -356,7 +356,7 @@ def _follow(
     alive = real
     tl.store(xs + at, x, real)
     tl.store(ys + at, y, real)
-    for step in tl.static_range(STEPS):
+    for step in range(STEPS):
         column = _round(tl.minimum(tl.maximum(x, 0.0), width - 1.0)).to(tl.int32)
         row = _round(tl.minimum(tl.maximum(y, 0.0), height - 1.0)).to(tl.int32)
         pixel = offset + ((slot * height + row) * width + column)
@@ -366,12 +366,11 @@ def _follow(
         tl.store(pixels + step * count + at, pixel, real)
         tl.store(xs + (step + 1) * count + at, x, real)
         tl.store(ys + (step + 1) * count + at, y, real)
-        if step < STEPS - 1:
-            slot = (slot + 1) % slots
-            column, row = tl.where(alive, x, 0.0).to(tl.int32) // SQUARE, tl.where(alive, y, 0.0).to(tl.int32) // SQUARE
-            holds = alive & (column < width // SQUARE) & (row < height // SQUARE)
-            number = 1 + slot * squares + first_square + row * (width // SQUARE) + column
-            tl.store(held + step * count + at, tl.where(holds, number, 0), real)
+        slot = (slot + 1) % slots
+        column, row = tl.where(alive, x, 0.0).to(tl.int32) // SQUARE, tl.where(alive, y, 0.0).to(tl.int32) // SQUARE
+        holds = alive & (column < width // SQUARE) & (row < height // SQUARE)
+        number = 1 + slot * squares + first_square + row * (width // SQUARE) + column
+        tl.store(held + step * count + at, tl.where(holds, number, 0), real & (step < STEPS - 1))
     tl.store(inside + at, alive, real)
 
 
