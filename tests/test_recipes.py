@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import yaml
-from support import ROOT
+from support import ROOT, invoke
 
 from vidcap.errors import VidcapError
 from vidcap.features.kinds import Precomputed
@@ -75,6 +75,11 @@ def test_help_imports_nothing_heavy():
     script = "import sys; from vidcap.cli import main; main(['--help'], standalone_mode=False); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "click" in loaded and not loaded & {"torch", "numpy", "pandas", "mlflow", "dvc", "kfp", "av"}
+
+
+def test_help_gives_each_commands_first_sentence_whole():
+    listed = " ".join(invoke("--help").stdout.partition("Commands:")[2].split())
+    assert "..." not in listed and "give the fix for each failure." in listed
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -55,4 +55,5 @@ def main() -> None:
 
 for _module in (run, sweep, data, caption, features, registry, servers, cluster, doctor):
     for _command in _module.COMMANDS:
+        _command.short_help = _command.get_short_help_str(limit=200)  # so that --help wraps it, and does not cut it
         main.add_command(_command)
