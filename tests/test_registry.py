@@ -100,7 +100,10 @@ def test_compare_shows_settings_scores_and_clips(models):
     cider = result["scores"]["CIDEr"]
     assert 0 < cider["low"] < cider["value"] == pytest.approx(cider["b"] - cider["a"])
     assert {int(clip["id"][1:]) for clip in result["changed"]} <= set(range(10, 30)) and len(result["changed"]) == 10
-    assert "95% interval" in invoke("compare", 1, 2, "--name", models.name, "--workspace", models.workspace).stdout
+    printed = invoke("compare", 1, 2, "--name", models.name, "--workspace", models.workspace).stdout
+    table = printed.partition("95% interval\n")[2].partition("\n\n")[0]
+    usual = [metric for metric in ("BLEU-4", "METEOR", "ROUGE-L", "CIDEr") if metric in result["scores"]]
+    assert [row.split()[0] for row in table.splitlines()] == usual
 
 
 def test_a_launch_has_one_run_however_often_it_is_opened(store):

@@ -107,7 +107,8 @@ def _print_two(result: dict[str, Any]) -> None:
         return
     click.echo()
     cells = "{a:.3f}", "{b:.3f}", "{value:+.3f}", "{low:+.3f} to {high:+.3f}"
-    rows = [[metric, *(cell.format(**row) for cell in cells)] for metric, row in result["scores"].items()]
+    scores = result["scores"]
+    rows = [[metric, *(cell.format(**scores[metric]) for cell in cells)] for metric in METRICS if metric in scores]
     print_table([f"on {result['clips']:,} clips", "A", "B", "B - A", "95% interval"], rows)
     if result["changed"]:
         click.echo()
