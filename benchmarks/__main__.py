@@ -19,6 +19,7 @@ PARTS = (
     "stages",
     "interfaces",
     "pretrained",
+    "trained",
     "tuning",
     "archive",
     "scale",
@@ -31,6 +32,7 @@ parser.add_argument("--peer", type=Path, help="a checkout of ruotianluo/self-cri
 parser.add_argument("--data", type=Path, help="real clips: trajectories/, and videos/ in weizmann, msvd and msrvtt-800")
 parser.add_argument("--captions", type=Path, action="append", default=[], help="an MSR-VTT file, for the large stages")
 parser.add_argument("--gguf", type=Path, help="a folder of model.gguf and mmproj.gguf, for llama-server")
+parser.add_argument("--model", type=Path, help="a model's folder, for the part `trained`")
 parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
 arguments = parser.parse_args()
 if unknown := set(arguments.parts) - set(PARTS):
@@ -39,9 +41,8 @@ if unknown := set(arguments.parts) - set(PARTS):
 if arguments.child:
     with tempfile.TemporaryDirectory() as scratch:
         tune_process()  # as the command does; the baselines in this process gain from it too
-        options = Options(
-            arguments.size == ["large"], Path(scratch), arguments.peer, arguments.data, arguments.captions, arguments.gguf
-        )
+        given = {name: getattr(arguments, name) for name in ("peer", "data", "captions", "gguf", "model")}
+        options = Options(arguments.size == ["large"], Path(scratch), **given)
         import_module(f"benchmarks.{arguments.parts[0]}").measure(options)
     sys.exit()
 
@@ -51,9 +52,8 @@ for part in arguments.parts or PARTS:
         flags = ["--device", "cuda" if has_cuda() else "cpu", *data]
         commands = {part: [Path(__file__).with_name("trajectories.py"), *flags]}
     else:
-        child = ["-m", "benchmarks", part, "--child", *(["--peer", arguments.peer] if arguments.peer else [])]
-        child += [*data, *(f"--captions={file}" for file in arguments.captions)]
-        child += ["--gguf", arguments.gguf] if arguments.gguf else []
+        paths = [f"--{name}={path}" for name in ("peer", "gguf", "model") if (path := getattr(arguments, name))]
+        child = ["-m", "benchmarks", part, "--child", *paths, *data, *(f"--captions={x}" for x in arguments.captions)]
         commands = {f"{part}, {size}": [*child, "--size", size] for size in arguments.size or ("small", "large")}
     for title, command in commands.items():
         print(f"\n{title}", flush=True)

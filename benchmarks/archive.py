@@ -166,4 +166,4 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.parts or PARTS:
-            PARTS[name](Options(arguments.size == "large", Path(scratch), None, arguments.data, [], None))
+            PARTS[name](Options(arguments.size == "large", Path(scratch), None, arguments.data, []))

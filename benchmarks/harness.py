@@ -18,7 +18,8 @@ class Options:
     peer: Path | None
     data: Path | None
     captions: list[Path]
-    gguf: Path | None
+    gguf: Path | None = None
+    model: Path | None = None
 
 
 def fastest(*works: Callable[[], object], repeats: int = 3) -> list[float]:

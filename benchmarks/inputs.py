@@ -33,7 +33,9 @@ def write_video(path: Path, width: int, height: int, frames: int, seed: int) -> 
 
 
 def short_clips(options: Options, count: int) -> list[Path]:
-    """Small ones are of MSR-VTT's size and length, and large ones in full HD. A few files take turns."""
+    """Small ones are MSR-VTT's, or else of their size and length. Large ones are in full HD."""
+    if options.data and not options.large and (real := sorted(options.data.glob("msrvtt-800/videos/*"))):
+        return real[-count:]
     shape, files = ((1920, 1080, 150), 2) if options.large else ((320, 240, 450), 8)
     paths = [write_video(options.scratch / f"{at}.mp4", *shape, at) for at in range(files)]
     return [Path(shutil.copy(paths[at % files], options.scratch / f"clip{at}.mp4")) for at in range(count)]

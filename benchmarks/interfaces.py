@@ -96,6 +96,11 @@ def serving(command: list) -> Iterator[str]:
             os.killpg(server.pid, signal.SIGTERM)
 
 
+def post(url: str, clip: Path) -> None:
+    with urlopen(f"{url}/caption", clip.read_bytes()) as reply:
+        assert b'"error":null' in reply.read()
+
+
 def _from_mlflow_server(model: Path, caption: list, load: list, scratch: Path) -> None:
     from mlflow import MlflowClient
 
@@ -122,14 +127,11 @@ def _api_and_server(workspace: Path, clips: list[Path], others: dict[str, Path])
         serving([*VIDCAP, "serve", "--workspace", workspace, "--model", "1"]) as url,
         ThreadPoolExecutor(8) as clients,
     ):
-
-        def post(clip: Path) -> None:
-            with urlopen(f"{url}/caption", clip.read_bytes()) as reply:
-                assert b'"error":null' in reply.read()
-
         for name, chosen in (("one client", clips[:1]), ("eight clients", clips)):
             served, called = fastest(
-                lambda chosen=chosen: list(clients.map(post, chosen)), partial(captioner.caption, chosen), repeats=4
+                lambda chosen=chosen: list(clients.map(partial(post, url), chosen)),
+                partial(captioner.caption, chosen),
+                repeats=4,
             )
             show(f"vidcap serve, {name}", len(chosen), "clips", served, "Captioner.caption", called)
 

@@ -7,13 +7,12 @@ writes one sentence.
 from contextlib import ExitStack
 from functools import partial
 from importlib.util import find_spec
-from urllib.request import urlopen
 
 import numpy as np
 
-from benchmarks.harness import VIDCAP, Options, fastest, show, show_stage
+from benchmarks.harness import Options, fastest, show
 from benchmarks.inputs import short_clips
-from benchmarks.interfaces import serving
+from benchmarks.trained import command_and_server
 
 
 def measure(options: Options) -> None:
@@ -23,8 +22,7 @@ def measure(options: Options) -> None:
     from vidcap.captioner import Captioner
 
     count = 16 if options.large and not hardware.has_cuda() else 100
-    real = sorted(options.data.glob("msrvtt-800/videos/*")) if options.data and not options.large else []
-    clips, captioner = real[-count:] or short_clips(options, count), Captioner(None)
+    clips, captioner = short_clips(options, count), Captioner(None)
     with ExitStack() as stack:
         baselines = {"`generate`": Library().generate}
         if options.gguf:
@@ -39,13 +37,5 @@ def measure(options: Options) -> None:
     for at, name in enumerate(baselines, 1):
         show(f"Captioner.caption, {count} clips", count, "clips", many[0], name, many[at])
         show("the same, one clip", 1, "", one[0], name, one[at])
-    if not find_spec("uvicorn"):  # a bare GPU host
-        return
-    show_stage("vidcap caption, one clip from cold", [*VIDCAP, "caption", clips[0], "--model", "pretrained"])
-    with serving([*VIDCAP, "serve", "--model", "pretrained"]) as url:
-
-        def post() -> None:
-            with urlopen(f"{url}/caption", clips[0].read_bytes()) as reply:
-                assert b'"error":null' in reply.read()
-
-        show("vidcap serve, one clip", 1, "", *fastest(post, repeats=2))
+    if find_spec("uvicorn"):  # which a bare GPU host lacks
+        command_and_server("pretrained", clips[:8], captioner)

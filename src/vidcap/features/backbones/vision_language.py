@@ -122,7 +122,7 @@ def load_vision_language(name: str, weights: Assets, precision: str) -> VisionLa
         pictures.size = type(pictures.size)(**tile)
     for layer in model.modules():  # or the patches would stay transposed in memory, and every layer would copy them
         if isinstance(layer, torch.nn.Conv2d):
-            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            layer.to(memory_format=torch.channels_last)
     speed_up(model.to(hardware.device()), precision)
     if int8.is_used(precision):  # each generator has its own copy of the language model, which tuning needs as it is
         int8.convert(model, skip=(model.get_decoder(), model.get_output_embeddings()))

@@ -46,7 +46,8 @@ def weaknesses(val_clips: int, train_captions: Iterable[str], settings: Words | 
     if val_clips < Gate.MIN_CLIPS:
         notes.append(
             f"Too few validation clips: there are {val_clips}, and the gate needs {Gate.MIN_CLIPS}. The model will be "
-            "registered, but it cannot become champion by itself."
+            "registered, but it cannot become champion by itself. Add some; if your data has no splits, raise "
+            "validate.val_share."
         )
     if settings is None:
         return notes
