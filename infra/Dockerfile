@@ -6,7 +6,7 @@ ARG BASE=python:3.14-slim-trixie
 FROM ${BASE} AS system
 RUN apt-get update \
     && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-        ca-certificates openjdk-25-jre-headless \
+        ca-certificates libgomp1 openjdk-25-jre-headless \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb \
     && useradd --uid 1000 --no-create-home --home-dir /tmp vidcap
 

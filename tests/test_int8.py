@@ -1,6 +1,9 @@
 """The 8-bit kernels against torch's float32, and where vidcap uses them."""
 
+import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -85,6 +88,15 @@ def test_attention_is_near_torchs(seed, patches, size, sharpness):
     ours = with_threads(1, lambda: attend(scaled, key + 20, value + 20))
     assert (ours - 20 - exact).norm() < 0.04 * exact.norm()
     assert torch.equal(with_threads(4, lambda: attend(scaled, key + 20, value + 20)), ours)
+
+
+def test_the_first_use_leaves_torch_its_number_of_threads():
+    script = (
+        "import torch; from vidcap.features import int8; "
+        "int8.convert(torch.nn.Linear(64, 16))(torch.ones(64)); print(torch.get_num_threads())"
+    )
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "3"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "1\n"
 
 
 def test_sizes_that_do_not_suit_the_kernels_are_left_to_torch():

@@ -18,12 +18,12 @@ LANES = 16  # 32-bit values in a cache line
 _OPTIONS: dict[str, Any] = {"fastmath": {"contract", "nsz"}, "error_model": "numpy", "nogil": True}
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], parallel: bool = False) -> Any:
     try:
-        return numba.njit(cache=True, **_OPTIONS)(function)
+        return numba.njit(cache=True, parallel=parallel, **_OPTIONS)(function)
     except RuntimeError:
         # Neither the package nor the user's cache folder is writable: compile in each process.
-        return numba.njit(**_OPTIONS)(function)
+        return numba.njit(parallel=parallel, **_OPTIONS)(function)
 
 
 def helper(function: Callable[..., Any]) -> Any:

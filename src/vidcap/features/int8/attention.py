@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numba import prange
 from torch import Tensor
 
 from vidcap.features.cpu_jit import LANES, helper, kernel, load, store
@@ -22,12 +23,20 @@ def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor | None:
     means = value.mean(dim=2, keepdim=True)
     parts = (query, key - key.mean(dim=2, keepdim=True), (value - means).mT, means)
     out = torch.empty(query.shape)
-    in_shares(_attend, *(each.detach().contiguous().flatten(0, 1).numpy() for each in (*parts, out)))
+    _attend(*(each.detach().contiguous().flatten(0, 1).numpy() for each in (*parts, out)))
     return out
 
 
-@kernel
+@in_shares
 def _attend(
+    shares: int, query: np.ndarray, key: np.ndarray, value: np.ndarray, means: np.ndarray, out: np.ndarray
+) -> None:
+    for share in prange(shares):
+        _share(np.int64(share), shares, query, key, value, means, out)
+
+
+@kernel
+def _share(
     share: int, shares: int, query: np.ndarray, key: np.ndarray, value: np.ndarray, means: np.ndarray, out: np.ndarray
 ) -> None:
     _, patches, size = query.shape

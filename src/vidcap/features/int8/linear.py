@@ -5,6 +5,7 @@ from typing import TypeGuard
 
 import numpy as np
 import torch
+from numba import prange
 from torch import Tensor, nn
 
 from vidcap.features.cpu_jit import LANES, kernel
@@ -36,12 +37,19 @@ class Int8Linear(nn.Module):
         rows = inputs.detach().reshape(-1, self.in_features).contiguous()
         out = rows.new_empty(len(rows), self.out_features)
         if len(rows):
-            in_shares(_linear, rows.numpy(), *self._packed, out.numpy())
+            _linear(rows.numpy(), *self._packed, out.numpy())
         return out.view(*inputs.shape[:-1], self.out_features)
 
 
+@in_shares
+def _linear(shares: int, rows: np.ndarray, weights: Weights, bias: np.ndarray, out: np.ndarray) -> None:
+    values, starts, scales = weights  # a parallel loop takes no tuple of arrays
+    for share in prange(shares):
+        _share(np.int64(share), shares, rows, Weights(values, starts, scales), bias, out)
+
+
 @kernel
-def _linear(share: int, shares: int, rows: np.ndarray, weights: Weights, bias: np.ndarray, out: np.ndarray) -> None:
+def _share(share: int, shares: int, rows: np.ndarray, weights: Weights, bias: np.ndarray, out: np.ndarray) -> None:
     """The rows are cut into equal parts. A share is a stretch of all the parts' panels."""
     parts, panels = -(-len(rows) // _ROWS_AT_ONCE), len(weights.values)
     size = -(-len(rows) // (parts * TILE)) * TILE
