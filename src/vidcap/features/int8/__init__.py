@@ -14,10 +14,10 @@ def is_used(precision: str) -> bool:
 
 def convert(network: nn.Module, skip: Container[nn.Module] = ()) -> nn.Module:
     """Replace the layers whose sizes suit the kernels. This changes the network, but none of its weights."""
-    from vidcap.features.int8.linear import Int8Linear  # numba is slow to import
+    if type(network) is nn.Linear:
+        from vidcap.features.int8.linear import Int8Linear  # numba is slow to import
 
-    if Int8Linear.fits(network):
-        return Int8Linear(network)
+        return Int8Linear(network) if Int8Linear.fits(network) else network
     if type(network).__name__ == "GELUTanh":  # transformers' approximation, which is slower than the exact one here
         return nn.GELU()
     for name, child in network.named_children():

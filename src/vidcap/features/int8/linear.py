@@ -1,7 +1,6 @@
 """A linear layer that multiplies in 8 bits."""
 
 from functools import cached_property
-from typing import TypeGuard
 
 import numpy as np
 import torch
@@ -24,8 +23,8 @@ class Int8Linear(nn.Module):
         self.in_features, self.out_features = layer.in_features, layer.out_features
 
     @staticmethod
-    def fits(layer: nn.Module) -> TypeGuard[nn.Linear]:
-        return type(layer) is nn.Linear and not layer.in_features % BLOCK and not layer.out_features % LANES
+    def fits(layer: nn.Linear) -> bool:
+        return not layer.in_features % BLOCK and not layer.out_features % LANES
 
     @cached_property
     def _packed(self) -> tuple[Weights, np.ndarray]:
