@@ -208,7 +208,7 @@ def test_with_8_bits_tuning_is_as_before_and_only_the_search_is_rounded(extracto
         tuned = DESIGN.load_with(extractors, tmp_path / name, None, 0)
         found.append(tuned.log_likelihoods(job.train.clips[:1], CAPTIONS))
     assert file_hash(tmp_path / "exact" / ADAPTER) == file_hash(tmp_path / "rounded" / ADAPTER)
-    assert 0 < np.abs(found[0] - found[1]).max() < 0.1
+    assert 0 < np.abs(found[0] - found[1]).max() < 0.005
 
 
 def test_a_warm_start_begins_with_the_parents_adapter_and_takes_fewer_steps(extractors_of, tmp_path):

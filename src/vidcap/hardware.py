@@ -105,7 +105,7 @@ def description(precision: str) -> str:
 
         return f"the {torch.cuda.get_device_name()}, in {number_type(precision)}"
     if backbone_type(precision) == INT8:
-        return "the CPU, in float32, with any frozen linear layers in int8"
+        return "the CPU, in float32, with integers for frozen networks' linear layers"
     return f"the CPU, in {number_type(precision)}"
 
 

@@ -121,3 +121,4 @@ def _define(operation: Any, on_integers: str, on_floats: str) -> None:
 _define(operator.add, "add", "fadd")
 _define(operator.sub, "sub", "fsub")
 _define(operator.mul, "mul", "fmul")
+_define(operator.xor, "xor", "")

@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from vidcap import hardware
-from vidcap.features import int8
+from vidcap.features import quantised
 
 _MOST_PATCHES = 2048  # the scores take the square of this in memory
 _HEADS_AT_ONCE = 2  # so that the scores stay in the cache
@@ -24,8 +24,8 @@ Attend = Callable[[Tensor, Tensor, Tensor], Tensor | None]
 def speed_up(model: Any, precision: str) -> None:
     if model.device.type != "cpu" or "vision_config" not in model.config:
         return
-    if int8.is_used(precision):
-        from vidcap.features.int8.attention import attend
+    if quantised.is_used(precision):
+        from vidcap.features.quantised.attention import attend
 
         _use(model, "vidcap_int8", attend)
     elif model.dtype == torch.bfloat16 and "amx_bf16" not in hardware.processor_flags():

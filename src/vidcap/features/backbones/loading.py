@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from vidcap import hardware
-from vidcap.features import int8
+from vidcap.features import quantised
 from vidcap.features.assets import Assets
 from vidcap.features.backbones.base import Backbone
 from vidcap.features.backbones.weights import family_of
@@ -24,6 +24,6 @@ def load_backbone(name: str, weights: Assets, precision: str) -> Backbone:
         case "transformers":
             from vidcap.features.backbones.transformers import load
     backbone = load(name, weights, hardware.device(), dtype := hardware.compute_type(precision))
-    if backbone.network is not None and int8.is_used(precision):
-        int8.convert(backbone.network)
+    if backbone.network is not None and quantised.is_used(precision):
+        quantised.convert(backbone.network, bits=8)
     return replace(backbone, dtype=dtype)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from vidcap import hardware
 from vidcap.errors import VidcapError, some
-from vidcap.features import int8
+from vidcap.features import quantised
 from vidcap.features.assets import Assets
 from vidcap.features.backbones.attention import speed_up
 
@@ -124,8 +124,10 @@ def load_vision_language(name: str, weights: Assets, precision: str) -> VisionLa
         if isinstance(layer, torch.nn.Conv2d):
             layer.to(memory_format=torch.channels_last)
     speed_up(model.to(hardware.device()), precision)
-    if int8.is_used(precision):  # each generator has its own copy of the language model, which tuning needs as it is
-        int8.convert(model, skip=(model.get_decoder(), model.get_output_embeddings()))
+    if quantised.is_used(
+        precision
+    ):  # tuning needs the language model as it is, and a search converts its own copy
+        quantised.convert(model, bits=8, skip=(model.get_decoder(), model.get_output_embeddings()))
     return VisionLanguageModel(name, model.eval().requires_grad_(False), processor)
 
 

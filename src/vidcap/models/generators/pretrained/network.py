@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import Cache
 
-from vidcap.features import int8
+from vidcap.features import quantised
 from vidcap.features.backbones.vision_language import Prompt, VisionLanguageModel
 from vidcap.features.extractor import Extractors
 from vidcap.features.kinds.tokens import Tokens
@@ -48,9 +48,9 @@ class LanguageModel:
         return cls(source, source.prompt(design.prompt, design.frames_together, settings.side))
 
     def freeze(self, precision: str) -> None:
-        """Once its weights are final, it may run in 8 bits."""
-        if int8.is_used(precision):
-            self.decoder, self._head = int8.convert(self.decoder), int8.convert(self._head)
+        """Once its weights are final, it may run in integers. In 8 bits, its outliers would make captions worse."""
+        if quantised.is_used(precision):
+            self.decoder, self._head = (quantised.convert(each, bits=16) for each in (self.decoder, self._head))
 
     def encode(self, captions: Sequence[str]) -> list[list[int]]:
         """A caption that spells out a special token is still only text."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from vidcap.errors import VidcapError
-from vidcap.features import int8
+from vidcap.features import quantised
 from vidcap.features.extractor import Extractors
 from vidcap.models.generators.pretrained import Pretrained
 from vidcap.models.generators.pretrained.forest import Forest
@@ -22,7 +22,7 @@ _TOLERANCE = {torch.float32: 0.002, torch.bfloat16: 0.05}
 def check_support(design: Pretrained, extractors: Extractors) -> None:
     # In 8 bits, the least difference between the two ways would change the rounding of all that follows.
     extractors = {
-        name: replace(each, precision="float32") if int8.is_used(each.precision) else each
+        name: replace(each, precision="float32") if quantised.is_used(each.precision) else each
         for name, each in extractors.items()
     }
     name = source_of(design, extractors)[1].name

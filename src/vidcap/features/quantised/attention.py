@@ -6,9 +6,10 @@ from numba import prange
 from torch import Tensor
 
 from vidcap.features.cpu_jit import LANES, helper, kernel, load, store
-from vidcap.features.int8.instructions import filled, larger, largest, total
-from vidcap.features.int8.products import BLOCK, INPUTS, multiply, pack, quantise, room_for
-from vidcap.features.int8.threads import in_shares
+from vidcap.features.quantised.instructions import filled, larger, largest, total
+from vidcap.features.quantised.products import multiply, pack
+from vidcap.features.quantised.rounding import BLOCK, quantise, room_for
+from vidcap.features.quantised.threads import in_shares
 
 _QUERIES_AT_ONCE = 16  # so that their scores stay in the cache
 
@@ -39,19 +40,19 @@ def _attend(
 def _share(
     share: int, shares: int, query: np.ndarray, key: np.ndarray, value: np.ndarray, means: np.ndarray, out: np.ndarray
 ) -> None:
-    _, patches, size = query.shape
-    queries, query_scales = room_for(_QUERIES_AT_ONCE, size)
-    weights, weight_scales = room_for(_QUERIES_AT_ONCE, patches)
+    (_, patches, size), bits = query.shape, np.int64(8)  # numba would compile anew for a literal
+    queries, query_scales = room_for(_QUERIES_AT_ONCE, size, bits)
+    weights, weight_scales = room_for(_QUERIES_AT_ONCE, patches, bits)
     scores, zeros = np.empty((_QUERIES_AT_ONCE, patches), np.float32), np.zeros(patches, np.float32)
     for head in range(share, len(query), shares):
-        keys, values = pack(key[head]), pack(value[head])
+        keys, values = pack(key[head], bits), pack(value[head], bits)
         for start in range(0, patches, _QUERIES_AT_ONCE):
             own = slice(start, start + _QUERIES_AT_ONCE)
-            quantise(query[head, own], INPUTS, queries, query_scales)
+            quantise(query[head, own], bits, np.False_, queries, query_scales)
             multiply(queries, query_scales, keys, zeros, 0, patches // LANES, scores)
             for row in range(_QUERIES_AT_ONCE):
                 sum_of_row = _exponentiate(scores[row])
-                quantise(scores[row : row + 1], INPUTS, weights[row : row + 1], weight_scales[row : row + 1])
+                quantise(scores[row : row + 1], bits, np.False_, weights[row : row + 1], weight_scales[row : row + 1])
                 for block in range(patches // BLOCK):
                     weight_scales[row, block] /= sum_of_row
             multiply(weights, weight_scales, values, means[head, 0], 0, size // LANES, out[head, own])

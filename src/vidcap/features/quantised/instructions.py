@@ -1,4 +1,4 @@
-"""The vector instructions that the 8-bit kernels need beyond arithmetic. `add_products` and `widen` are AVX2's."""
+"""The vector instructions that the integer kernels need beyond arithmetic. Those that multiply are AVX2's."""
 
 from typing import Any
 
@@ -33,7 +33,7 @@ def _avx2(builder: Any, name: str, element: Any, *args: Any) -> Any:
     return builder.shuffle_vector(low, high, lanes(0, 2 * result.count))
 
 
-def _add_products(_: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+def _add_byte_products(_: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     """Multiply an integer's four bytes with those of each lane. Two products go to each half of the lane's sum."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -44,13 +44,19 @@ def _add_products(_: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     return _INTEGERS(_INTEGERS, types.int32, _INTEGERS), generate
 
 
-def _widen(_: Any, sums: Any) -> Any:
-    """Add each lane's two halves, as a float."""
+def _add_short_products(_: Any, sums: Any, left: Any, right: Any) -> Any:
+    """Multiply an integer's two halves with those of each lane, and add both products to the lane's sum."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        halves = _as(builder, args[0], _SHORT)
-        total = _avx2(builder, "pmadd.wd", _INT, halves, halves.type([1] * 2 * LANES))
-        return builder.sitofp(total, context.get_value_type(_FLOATS))
+        factors = (_as(builder, each, _SHORT) for each in (broadcast(builder, args[1], LANES), args[2]))
+        return builder.add(args[0], _avx2(builder, "pmadd.wd", _INT, *factors))
+
+    return _INTEGERS(_INTEGERS, types.int32, _INTEGERS), generate
+
+
+def _to_floats(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.sitofp(args[0], context.get_value_type(_FLOATS))
 
     return _FLOATS(_INTEGERS), generate
 
@@ -92,8 +98,9 @@ def _filled(_: Any, scalar: Any) -> Any:
 
 
 filled: Any = intrinsic(_filled)
-add_products: Any = intrinsic(_add_products)
-widen: Any = intrinsic(_widen)
+add_byte_products: Any = intrinsic(_add_byte_products)
+add_short_products: Any = intrinsic(_add_short_products)
+to_floats: Any = intrinsic(_to_floats)
 truncate: Any = intrinsic(_truncate)
 larger: Any = intrinsic(_larger)
 total: Any = intrinsic(_total)

@@ -1,4 +1,4 @@
-"""The 8-bit kernels against torch's float32, and where vidcap uses them."""
+"""The integer kernels against torch's float32, and where vidcap uses them."""
 
 import os
 import shutil
@@ -18,17 +18,18 @@ from torch.nn import functional as F
 from vidcap import hardware
 from vidcap.bundle import Card
 from vidcap.data.video import Clip
-from vidcap.features import int8
+from vidcap.features import quantised
 from vidcap.features.backbones.weights import find_weights
 from vidcap.features.cache import ClipCache
 from vidcap.features.extractor import Extractor
-from vidcap.features.int8.attention import attend
-from vidcap.features.int8.linear import Int8Linear
 from vidcap.features.kinds import Frames
+from vidcap.features.quantised.attention import attend
+from vidcap.features.quantised.linear import QuantisedLinear
 from vidcap.storage import MANIFEST, file_hash, write_json
 
-pytestmark = pytest.mark.skipif("avx2" not in hardware.processor_flags(), reason="the 8-bit kernels need AVX2")
-SEEDS = st.integers(0, 2**31)
+pytestmark = pytest.mark.skipif("avx2" not in hardware.processor_flags(), reason="the integer kernels need AVX2")
+SEEDS, BITS = st.integers(0, 2**31), st.sampled_from([8, 16])
+ERRORS = {8: 0.03, 16: 0.0003}
 
 
 @pytest.fixture
@@ -46,38 +47,39 @@ def with_threads(count, work):
         return work()
 
 
-@given(SEEDS, st.integers(1, 200), st.integers(1, 4), st.integers(4, 9), st.booleans(), st.integers(2, 11))
+@given(SEEDS, BITS, st.integers(1, 200), st.integers(1, 4), st.integers(4, 9), st.integers(2, 11))
 @torch.no_grad()
-def test_a_row_is_near_float32_and_depends_on_neither_other_rows_nor_threads(seed, rows, blocks, panels, bias, threads):
+def test_a_row_is_near_float32_and_depends_on_neither_other_rows_nor_threads(seed, bits, rows, blocks, panels, threads):
     torch.manual_seed(seed)
-    layer = nn.Linear(64 * blocks, 16 * panels, bias)
-    inputs, ours = torch.randn(rows, 64 * blocks) * 10 ** (4 * torch.randn(rows, 1)).clamp(-9, 9), Int8Linear(layer)
+    layer = nn.Linear(64 * blocks, 16 * panels, bias=seed % 2)
+    inputs = torch.randn(rows, 64 * blocks) * 10 ** (4 * torch.randn(rows, 1)).clamp(-9, 9)
+    ours = QuantisedLinear(layer, bits)
     result = with_threads(1, lambda: ours(inputs))
-    assert error(result, layer(inputs)) < 0.03
-    assert torch.equal(with_threads(threads, lambda: ours(inputs)), result) and torch.equal(
-        ours(inputs[-1]), result[-1]
-    )
+    assert error(result, layer(inputs)) < ERRORS[bits] and torch.equal(ours(inputs[-1]), result[-1])
+    assert torch.equal(with_threads(threads, lambda: ours(inputs)), result)
 
 
-@given(SEEDS, st.integers(1, 64))
+@pytest.mark.parametrize("bits", [8, 16])
 @torch.no_grad()
-def test_the_largest_possible_sums_do_not_overflow(seed, count):
+def test_the_largest_possible_sums_do_not_overflow(bits):
     """Inputs that are the weights themselves, with `count` equal magnitudes in a block, reach the bounds."""
-    torch.manual_seed(seed)
+    torch.manual_seed(0)
     layer, signs = nn.Linear(64, 32, bias=False), torch.randn(32, 64).sign()
     signs[0], signs[1] = 1, -1
-    layer.weight.copy_(signs * torch.cat([torch.arange(64).expand(16, -1), torch.rand(16, 64).argsort()]).lt(count))
-    inputs = torch.cat([layer.weight, -layer.weight])
-    assert (Int8Linear(layer)(inputs) - layer(inputs)).abs().max() < 0.04 * count
+    for count in range(1, 65):
+        layer.weight.copy_(signs * torch.cat([torch.arange(64).expand(16, -1), torch.rand(16, 64).argsort()]).lt(count))
+        inputs = torch.cat([layer.weight, -layer.weight])
+        assert (QuantisedLinear(layer, bits)(inputs) - layer(inputs)).abs().max() < ERRORS[bits] * count
 
 
+@pytest.mark.parametrize("bits", [8, 16])
 @torch.no_grad()
-def test_zeros_give_the_bias_and_what_is_not_finite_stays_so_in_its_own_row():
-    layer, inputs = nn.Linear(128, 16), torch.zeros(2, 2, 128)
+def test_zeros_give_the_bias_and_what_is_not_finite_stays_so_in_its_own_row(bits):
+    layer, inputs = QuantisedLinear(nn.Linear(128, 16), bits), torch.zeros(2, 2, 128)
     inputs[0, 1, 70], inputs[1, 0, 127] = torch.nan, -torch.inf
-    result = Int8Linear(layer)(inputs)
+    result = layer(inputs)
     assert torch.equal(result[[0, 1], [0, 1]], layer.bias.expand(2, -1))
-    assert not result[[0, 1], [1, 0]].isfinite().any() and Int8Linear(layer)(inputs[:0]).shape == (0, 2, 16)
+    assert not result[[0, 1], [1, 0]].isfinite().any() and layer(inputs[:0]).shape == (0, 2, 16)
 
 
 @given(SEEDS, st.sampled_from([64, 192]), st.sampled_from([64, 128]), st.sampled_from([0.1, 1, 2]))
@@ -92,8 +94,8 @@ def test_attention_is_near_torchs(seed, patches, size, sharpness):
 
 def test_the_first_use_leaves_torch_its_number_of_threads():
     script = (
-        "import torch; from vidcap.features import int8; "
-        "int8.convert(torch.nn.Linear(64, 16))(torch.ones(64)); print(torch.get_num_threads())"
+        "import torch; from vidcap.features import quantised; "
+        "quantised.convert(torch.nn.Linear(64, 16), 8)(torch.ones(64)); print(torch.get_num_threads())"
     )
     environment = os.environ | {"OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "3"}
     assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == "1\n"
@@ -102,8 +104,8 @@ def test_the_first_use_leaves_torch_its_number_of_threads():
 def test_sizes_that_do_not_suit_the_kernels_are_left_to_torch():
     assert attend(*torch.randn(3, 1, 2, 65, 64)) is None and attend(*torch.randn(3, 1, 2, 64, 32)) is None
     layers = [nn.Linear(64, 16), nn.Linear(64, 17), nn.Linear(96, 16), nn.Linear(64, 16)]
-    network = int8.convert(nn.Sequential(*layers), skip=layers[3:])
-    assert isinstance(network[0], Int8Linear) and list(network[1:]) == layers[1:]
+    network = quantised.convert(nn.Sequential(*layers), 8, skip=layers[3:])
+    assert isinstance(network[0], QuantisedLinear) and list(network[1:]) == layers[1:]
 
 
 @pytest.mark.parametrize(
@@ -115,7 +117,7 @@ def test_only_auto_chooses_8_bits_and_only_where_they_are_faster(monkeypatch, fl
     monkeypatch.setattr(hardware, "has_cuda", lambda: False)
     monkeypatch.setattr(hardware, "_has_bfloat16", lambda: False)
     assert [hardware.backbone_type(each) for each in ("auto", "float32")] == [expected, "float32"]
-    assert int8.is_used("int8") == (expected == "int8") and hardware.number_type("auto") == "float32"
+    assert quantised.is_used("int8") == (expected == "int8") and hardware.number_type("auto") == "float32"
     monkeypatch.setenv("VIDCAP_INT8", "0")
     assert hardware.backbone_type("auto") == "float32"
 
@@ -140,5 +142,5 @@ def test_a_model_from_before_format_5_keeps_its_number_type(suited, tmp_path):
     folder, found = shutil.copytree(ROOT / "tests/stored/format4/model", tmp_path / "model"), []
     for number in (4, 5):
         write_json(folder / MANIFEST, {"kind": "model", "format": number})
-        found.append({int8.is_used(each.precision) for each in Card.read(folder).extractors(folder).values()})
+        found.append({quantised.is_used(each.precision) for each in Card.read(folder).extractors(folder).values()})
     assert found == [{False}, {True}]
