@@ -12,7 +12,7 @@ import numpy as np
 
 from benchmarks.harness import Options, fastest, show
 from benchmarks.inputs import short_clips
-from benchmarks.trained import command_and_server
+from benchmarks.trained import from_cold, over_http
 
 
 def measure(options: Options) -> None:
@@ -22,7 +22,10 @@ def measure(options: Options) -> None:
     from vidcap.captioner import Captioner
 
     count = 16 if options.large and not hardware.has_cuda() else 100
-    clips, captioner = short_clips(options, count), Captioner(None)
+    clips = short_clips(options, count)
+    if has_server := find_spec("uvicorn"):  # a bare GPU host has neither it nor the command
+        from_cold("pretrained", clips[0])
+    captioner = Captioner(None)
     with ExitStack() as stack:
         baselines = {"`generate`": Library().generate}
         if options.gguf:
@@ -37,5 +40,5 @@ def measure(options: Options) -> None:
     for at, name in enumerate(baselines, 1):
         show(f"Captioner.caption, {count} clips", count, "clips", many[0], name, many[at])
         show("the same, one clip", 1, "", one[0], name, one[at])
-    if find_spec("uvicorn"):  # which a bare GPU host lacks
-        command_and_server("pretrained", clips[:8], captioner)
+    if has_server:
+        over_http("pretrained", clips[:8], captioner)

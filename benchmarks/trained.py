@@ -15,13 +15,18 @@ def measure(options: Options) -> None:
     if not options.model:
         print("  It needs --model.")
         return
-    clips, captioner = short_clips(options, 8), Captioner(options.model)
+    from_cold(model := options.model.absolute(), (clips := short_clips(options, 8))[0])
+    captioner = Captioner(model)
     show("Captioner.caption, one clip", 1, "", *fastest(partial(captioner.caption, clips[0]), repeats=2))
-    command_and_server(options.model.absolute(), clips, captioner)
+    over_http(model, clips, captioner)
 
 
-def command_and_server(model: Path | str, clips: list[Path], captioner) -> None:
-    show_stage("vidcap caption, one clip from cold", [*VIDCAP, "caption", clips[0], "--model", model])
+def from_cold(model: Path | str, clip: Path) -> None:
+    """Call it before this process loads a model, since a child's peak memory starts at its parent's."""
+    show_stage("vidcap caption, one clip from cold", [*VIDCAP, "caption", clip, "--model", model])
+
+
+def over_http(model: Path | str, clips: list[Path], captioner) -> None:
     with serving([*VIDCAP, "serve", "--model", model]) as url, ThreadPoolExecutor(len(clips)) as clients:
         show("vidcap serve, one clip", 1, "", *fastest(partial(post, url, clips[0]), repeats=2))
         works = (lambda: list(clients.map(partial(post, url), clips)), partial(captioner.caption, clips))
