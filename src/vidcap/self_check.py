@@ -23,8 +23,8 @@ def check_machine() -> Iterator[Check]:
     side = 4096 if on_gpu else 1024
     matrix = torch.randn(side, side, device=hardware.device()).to(hardware.compute_type("auto"))
     rate = 2 * side**3 / _seconds(lambda: matrix @ matrix) / 1e9
-    device, cores = hardware.description(hardware.number_type("auto")), hardware.cores()
-    detail = f"Computing on {device}: {rate:,.0f} GFLOP/s, with {cores} core{'s' * (cores > 1)}."
+    speed = f"{rate:,.0f} GFLOP/s in {hardware.number_type('auto')}; cores: {hardware.cores()}"
+    detail = f"Computing on {hardware.description('auto')} ({speed})."
     yield _check("device", detail, hardware.why_no_gpu() if hardware.gpu_is_unusable() else None)
     if on_gpu:
         yield _triton()
