@@ -124,9 +124,7 @@ def load_vision_language(name: str, weights: Assets, precision: str) -> VisionLa
         if isinstance(layer, torch.nn.Conv2d):
             layer.to(memory_format=torch.channels_last)
     speed_up(model.to(hardware.device()), precision)
-    if quantised.is_used(
-        precision
-    ):  # tuning needs the language model as it is, and a search converts its own copy
+    if quantised.is_used(precision):  # tuning needs the language model as it is, and a search converts its own copy
         quantised.convert(model, bits=8, skip=(model.get_decoder(), model.get_output_embeddings()))
     return VisionLanguageModel(name, model.eval().requires_grad_(False), processor)
 
