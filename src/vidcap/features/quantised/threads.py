@@ -22,7 +22,7 @@ def in_shares(function: Callable[..., None]) -> Callable[..., None]:
     def run(*arguments: Any) -> None:
         with _ONE_AT_A_TIME:
             threads = torch.get_num_threads()
-            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
             if torch.get_num_threads() != threads:  # numba's first use sets OpenMP's number to its own
                 torch.set_num_threads(threads)
             compiled(threads, *arguments)
